@@ -1,0 +1,90 @@
+"""Starts Foldline and its peers in front of a loopback model, and reads what their processes use."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import aiohttp
+import psutil
+
+from tests.support.processes import environment, free_port
+from tests.support.talk import Client, user
+
+BUDGET = 60_000  # Where awecompress compacts.
+KEY = "sk-benchmark"
+
+
+@contextmanager
+def process(command, **options):
+    started = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        yield psutil.Process(started.pid)
+    finally:
+        for child in psutil.Process(started.pid).children(recursive=True):
+            child.kill()
+        started.kill()
+        started.wait()
+
+
+def foldline(store):
+    def command(folder, port, model):
+        flags = ["--port", port, "--upstream", f"{model}/v1", "--store", store, "--budget", BUDGET]
+        return [sys.executable, "-m", "foldline", "serve", *flags], environment(folder)
+
+    return command
+
+
+def litellm(program):
+    def command(folder, port, model):
+        route = f"{{model_name: m, litellm_params: {{model: openai/m, api_base: '{model}/v1', api_key: none}}}}"
+        (config := folder / "litellm.yaml").write_text(f"model_list: [{route}]\n")
+        offline = {
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+            "LITELLM_MODE": "PRODUCTION",
+        }
+        flags = ["--config", config, "--host", "127.0.0.1", "--port", port, "--num_workers", 1]
+        return [program, *flags], {**os.environ, **offline, "LITELLM_MASTER_KEY": KEY}
+
+    return command
+
+
+def awecompress(program):
+    def command(folder, port, model):
+        return [program, "serve", "--port", port, "--upstream", model], {**os.environ, "HOME": str(folder)}
+
+    return command
+
+
+class Proxy(Client):
+    def processor_s(self):
+        """With its threads and child processes."""
+        return sum(
+            time.clock_gettime((~member.pid << 3) | 2) for member in self._family()
+        )  # Linux's clock for a process.
+
+    def memory_mb(self):
+        return sum(member.memory_info().rss for member in self._family()) / 1e6
+
+    def _family(self):
+        return [self.process, *self.process.children(recursive=True)]
+
+
+@asynccontextmanager
+async def running(describe, folder, model):
+    port = free_port()
+    command, variables = describe(folder, port, model)
+    proxy, began = Proxy(f"http://127.0.0.1:{port}"), time.perf_counter()
+    with process(command, env=variables, cwd=folder) as proxy.process:
+        async with proxy.http:
+            async with asyncio.timeout(120):
+                while True:
+                    with suppress(aiohttp.ClientError):
+                        if (await proxy.say(user("Hello"), id="first", key=KEY)).status == 200:
+                            break
+                    await asyncio.sleep(0.01)
+            proxy.start_s = time.perf_counter() - began
+            yield proxy

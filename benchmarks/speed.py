@@ -1,0 +1,119 @@
+"""Processor time a request, beside peers in the same run. Linux only.
+
+    python -m benchmarks.speed [--litellm PROGRAM] [--awecompress PROGRAM]
+
+A conversation is warm and grows by a turn with each request. Small ones are begun afresh every few turns, outside the
+timing, so that they stay near their size. The time is the proxy's own, with its threads and background work; Redis's
+is given beside it.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import proxies
+from benchmarks.instant_model import REPLY
+from tests.support.processes import RedisServer, free_port
+from tests.support.talk import assistant, user, words
+
+MESSAGE_TOKENS = 200
+ROUNDS = 3
+# Messages at the start, turns in a conversation, conversations in a round, and how the client talks.
+CASES = {
+    "200": (1, 4, 40, {}),
+    "20k": (101, 10, 10, {}),
+    "200k": (1001, 40, 1, {}),
+    "stream": (1, 4, 15, {"stream": True}),
+    "new turn, 100 stored": (101, 20, 6, {"resend": False}),
+    "new turn, 10,000 stored": (10_001, 120, 1, {"resend": False}),
+}
+_serial = itertools.count()
+
+
+class Conversation:
+    def __init__(self, proxy, messages, stream=False, resend=True):
+        self._proxy, self._stream, self._resend, self._id = proxy, stream, resend, f"c{next(_serial)}"
+        roles = itertools.cycle((user, assistant))
+        self._sent = [json.dumps(next(roles)(words(MESSAGE_TOKENS, next(_serial)))) for _ in range(messages - 1)]
+
+    async def turn(self, headers=()):
+        self._sent.append(json.dumps(user(words(MESSAGE_TOKENS, next(_serial)))))
+        body = f'{{"model": "m", "stream": {json.dumps(self._stream)}, "messages": [{", ".join(self._sent)}]}}'
+        served = await self._proxy.send(
+            "POST", "/v1/chat/completions", body, id=self._id, key=proxies.KEY, headers=headers
+        )
+        assert served.status == 200, served.raw
+        self._sent = [*self._sent, json.dumps(assistant(REPLY))] if self._resend else []
+
+
+async def ms_a_request(proxy, case, redis):
+    messages, turns, count, manner = CASES[case]
+    conversations = [Conversation(proxy, messages, **manner) for _ in range(count)]
+    for conversation in conversations:
+        await conversation.turn()
+    await asyncio.sleep(0.2)
+    before = proxy.processor_s(), redis_s(redis)
+    for conversation in conversations:
+        for _ in range(turns):
+            await conversation.turn()
+    await asyncio.sleep(0.05)
+    return [
+        1000 * (after - then) / (turns * count)
+        for after, then in zip((proxy.processor_s(), redis_s(redis)), before, strict=True)
+    ]
+
+
+def redis_s(redis):
+    used = redis.client.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
+async def main(arguments):
+    async with AsyncExitStack() as stack:
+        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
+        stack.enter_context(proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]))
+        redis = stack.enter_context(RedisServer(folder, "--save", ""))
+        time.sleep(2)
+        entrants = {
+            "Foldline, SQLite": proxies.foldline(folder / "store.db"),
+            "Foldline, Redis": proxies.foldline(redis.url),
+        }
+        if arguments.litellm:
+            entrants["LiteLLM"] = proxies.litellm(arguments.litellm)
+        if arguments.awecompress:
+            entrants["awecompress"] = proxies.awecompress(arguments.awecompress)
+        started = {
+            name: await stack.enter_async_context(proxies.running(how, folder, f"http://127.0.0.1:{port}"))
+            for name, how in entrants.items()
+        }
+        table = Table("ms a request", *started, "Redis itself", box=None)
+        table.add_row("start to first reply, s", *(f"{proxy.start_s:.2f}" for proxy in started.values()))
+        table.add_row("idle memory, MB", *(f"{proxy.memory_mb():.0f}" for proxy in started.values()))
+        for case in arguments.case or CASES:
+            takers = {name: proxy for name, proxy in started.items() if "new turn" not in case or "Foldline" in name}
+            rounds = [
+                {name: await ms_a_request(proxy, case, redis) for name, proxy in takers.items()} for _ in range(ROUNDS)
+            ]
+            cells = [
+                f"{statistics.median(r[name][0] for r in rounds):.2f}" if name in takers else "" for name in started
+            ]
+            table.add_row(case, *cells, f"{statistics.median(r['Foldline, Redis'][1] for r in rounds):.2f}")
+        Console(width=140).print(table)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--litellm", help="the litellm program of an environment with litellm[proxy]")
+    parser.add_argument("--awecompress", help="the awecompress program")
+    parser.add_argument("--case", action="append", choices=CASES, help="run only these")
+    asyncio.run(main(parser.parse_args()))

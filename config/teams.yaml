@@ -1,0 +1,32 @@
+# Many teams, several providers. Callers use team keys, and the providers' keys stay here.
+
+host: 0.0.0.0
+store: ${REDIS_URL:-redis://localhost:6379/0}
+admin_key: ${FOLDLINE_ADMIN_KEY}
+
+upstream: https://api.openai.com/v1  # For any model that is not named below.
+upstream_key: ${OPENAI_API_KEY}
+budget: 32000
+
+summary:
+  model: gpt-5-mini
+  instructions: Keep order numbers and the customer's contact details.
+
+models:  # The first match wins.
+  - name: llama*
+    upstream: http://localhost:11434/v1
+  - name: claude
+    litellm: {model: anthropic/claude-sonnet-4-5, api_key: "${ANTHROPIC_API_KEY}"}
+  - name: eu-*  # Azure deployments with these names.
+    upstream: https://my-resource.openai.azure.com/openai/v1
+    key: ${AZURE_OPENAI_KEY}
+    window: 128000
+
+teams:  # A team's conversations outlive its keys: add the new key, then remove the old.
+  - name: support
+    keys: ["${SUPPORT_KEY}"]
+    budget: 8000
+  - name: research
+    keys: ["${RESEARCH_KEY}"]
+
+allowed_origins: [https://support.example.com]

@@ -1,0 +1,64 @@
+"""Prints conversations: tables and text for a terminal, JSON Lines for anything else."""
+
+import re
+import sys
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from foldline.history.describing import Details, MessageRow, Overview
+from foldline.wire.chat import Chat
+from foldline.wire.jsontext import as_line
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def overviews(rows: list[Overview], as_json: bool) -> None:
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(map(as_line, rows))
+        return
+    table = Table("owner", "user", "messages", "tokens", "updated (UTC)", "id", box=None)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        cells = (
+            row.owner,
+            row.user or "",
+            f"{row.messages:,}",
+            f"{row.tokens:,}",
+            f"{row.updated_at:%Y-%m-%d %H:%M}",
+            row.id,
+        )
+        table.add_row(*map(_plain, cells))
+    Console().print(table if rows else "No conversations yet. Send a request with an X-Conversation-Id header.")
+
+
+def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> None:
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(map(as_line, [details, *rows]))
+        return
+    sizes = f"{details.messages:,} messages, {details.tokens:,} tokens, {len(details.branches)} branches"
+    sections = [(details.id, f"{details.owner}: {sizes}")]
+    sections += [("instructions", _words(bytes(message))) for message in details.instructions]
+    sections += [(f"summary of 1 to {summary.covers}", summary.text) for summary in details.summaries[-1:]]
+    for row in rows:
+        role = Chat.view(row.message).role + (", interrupted" if row.interrupted else "")
+        sections.append((f"{row.number}. {role}", _words(bytes(row.message))))
+    console = Console()
+    for title, text in sections:
+        console.print(_plain(title), style="bold")
+        console.print(_plain(text), end="\n\n")
+
+
+def _words(message: bytes) -> str:
+    view = Chat.view(message)
+    extras = [f"[{attachment.kind}]" for attachment in view.attachments] + [
+        f"{c.name}({c.arguments})" for c in view.calls
+    ]
+    return "\n".join(filter(None, [view.text, *extras]))
+
+
+def _plain(text: str) -> Text:
+    """Neither markup nor a terminal's escape codes take effect."""
+    return Text(_CONTROL.sub("\ufffd", text))

@@ -1,0 +1,1 @@
+"""Makes a path fit a budget. `fitting` leads; `summaries` and `summariser` call the model; the rest is pure."""

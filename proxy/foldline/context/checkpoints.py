@@ -1,0 +1,87 @@
+"""Writes checkpoints for one path: the opening message, the masks, and whatever it takes to make them fit."""
+
+from msgspec.structs import replace
+
+from foldline.context import excerpts
+from foldline.context.cuts import newest_step
+from foldline.context.masks import Masker
+from foldline.context.prompt import size_of
+from foldline.context.tokens import Meter
+from foldline.history.path import Path
+from foldline.history.records import Checkpoint, Fold
+from foldline.wire.dialect import Dialect
+from foldline.wire.message import Message
+
+_BACKGROUND = "[Background: a summary of the earlier conversation, not a new request. What it reports as done is done.]"
+_EXCERPTS = "[Excerpts from the earlier conversation:]"
+_RESUME = "[End of background.]"
+_RESUME_LOOP = "[End of background. Work on the request below is under way.]"
+_USEFUL_CLIP_TOKENS = 200
+
+
+class CheckpointWriter:
+    def __init__(self, path: Path, meter: Meter, dialect: Dialect) -> None:
+        self._path, self._meter, self._dialect = path, meter, dialect
+        self._masker = Masker(meter, dialect)
+        self._masks: dict[int, Message] = {}
+
+    def write(self, fold: Fold, mask_before: int) -> Checkpoint:
+        path, edits = self._path, {}
+        for position in range(fold.at, path.end):
+            message = original = path[position]
+            if position < mask_before:
+                message = self._masks.get(position) or self._masker.masked(original, position)
+                self._masks[position] = message
+            if message.signed:  # Its signature covers the prompt that this checkpoint replaces.
+                message = self._meter.measure(self._dialect, self._dialect.unsigned(message.raw))
+            if message is not original:
+                edits[position] = message
+        if not fold.at:
+            return Checkpoint(path.tip, path.end, fold, None, 0, edits)
+        in_loop = path[fold.at].role != "user"
+        said = fold.request if in_loop else (edits.pop(fold.at, path[fold.at]),)
+        preface = _preface(fold, in_loop) or ("" if said else _RESUME)
+        opening = self._meter.measure(self._dialect, self._dialect.user_message(preface, [m.raw for m in said]))
+        return Checkpoint(path.tip, path.end, fold, opening, fold.at + (not in_loop), edits)
+
+    def squeeze(self, fold: Fold, room: int) -> Checkpoint | None:
+        """Fit `room` without folding more: give up the least useful text first. None if even that is not enough."""
+        step = newest_step(self._path)
+        checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
+        while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.notes or fold.excerpts):
+            fold = self._trimmed(fold, over)
+            checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
+        checkpoint = self._clip(checkpoint, fold.at, room, ("tool", "assistant"), 0)
+        return checkpoint if size_of(self._path, checkpoint) <= room else None
+
+    def _trimmed(self, fold: Fold, by: int) -> Fold:
+        name = "excerpts" if fold.excerpts else "notes"
+        text = getattr(fold, name)
+        return replace(fold, **{name: excerpts.pick(text.splitlines(), self._meter.count(text) - by - 2, self._meter)})
+
+    def _clip(self, checkpoint: Checkpoint, start: int, room: int, roles: tuple[str, ...], floor: int) -> Checkpoint:
+        """Clip the messages in these roles from `start` on, the largest most, but none below `floor`."""
+        path, edits = self._path, dict(checkpoint.edits)
+        over = size_of(path, checkpoint) - room
+        if over <= 0:
+            return checkpoint
+        present = {
+            at: edits.get(at, path[at])
+            for at in range(max(start, checkpoint.start), path.end)
+            if path[at].role in roles
+        }
+        left = sum(message.tokens for message in present.values()) - over
+        for done, position in enumerate(sorted(present, key=lambda at: present[at].tokens)):
+            message, share = present[position], max(left // (len(present) - done), floor)
+            if message.tokens > share:
+                source = path[position] if message.role == "tool" else message  # A clip of a clip has two markers.
+                message = edits[position] = min(self._masker.clipped(source, share), message, key=lambda m: m.tokens)
+            left -= message.tokens
+        return replace(checkpoint, edits=edits)
+
+
+def _preface(fold: Fold, in_loop: bool) -> str:
+    if not (fold.notes or fold.excerpts):
+        return ""
+    lines = [_BACKGROUND, fold.notes, fold.excerpts and _EXCERPTS, fold.excerpts, _RESUME_LOOP if in_loop else _RESUME]
+    return "\n".join(filter(None, lines))

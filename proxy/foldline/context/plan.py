@@ -1,0 +1,261 @@
+"""Decides what a prompt keeps: which checkpoint to use, how to make the next one, and when to prepare its summary.
+
+Every new checkpoint makes the provider read the prompt afresh, so they are made seldom, and deep.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from foldline.context import excerpts
+from foldline.context.checkpoints import CheckpointWriter
+from foldline.context.cuts import cut_at_or_before, is_cut, newest_step, request_before
+from foldline.context.masks import lean_tokens
+from foldline.context.prompt import size_of
+from foldline.context.tokens import Meter
+from foldline.history.path import Path
+from foldline.history.records import Checkpoint, Fold, Summary
+from foldline.wire.dialect import Dialect
+from foldline.wire.message import Message
+
+# Shares of the room.
+_NOTES = 0.15
+_KEEP = 0.25  # What stays after the summary, and what stays unmasked.
+_DEEP_ENOUGH = 0.7  # Masks alone will do if they bring the prompt down to this.
+_LEAST_LEAD, _MOST_LEAD = 0.12, 0.6
+_LEAST_GAIN = 0.1
+
+_MOST_NOTES_TOKENS, _LEAST_NOTES_TOKENS = 4000, 60
+_LABEL_TOKENS = 40
+_LEAD_TURNS = 4  # A summary is begun this many turns before it is needed.
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    room: int  # For the messages, by our count, once the instructions and schemas have theirs.
+    max_messages: int | None = None
+    keep_messages: int = 0
+
+    @property
+    def notes_tokens(self) -> int:
+        return max(_LEAST_NOTES_TOKENS, min(int(self.room * _NOTES), _MOST_NOTES_TOKENS))
+
+
+class Plan:
+    """For one path under one set of limits. Only `next_checkpoint`, `with_summary` and `stopgap` parse or count."""
+
+    def __init__(
+        self, path: Path, limits: Limits, checkpoints: list[Checkpoint], meter: Meter, dialect: Dialect
+    ) -> None:
+        self.path, self.limits = path, limits
+        self._meter, self._dialect = meter, dialect
+        floor = max((checkpoint.fold.at for checkpoint in checkpoints if checkpoint.forced), default=0)
+        checkpoints = [checkpoint for checkpoint in checkpoints if checkpoint.fold.at >= floor]
+        self.has_checkpoint = bool(checkpoints)
+        self.fits_whole = not path.start and not floor and path.tokens <= limits.room and self._few_enough(0)
+        sized = [] if self.fits_whole else [(size_of(path, checkpoint), checkpoint) for checkpoint in checkpoints]
+        fitting = [(size, c) for size, c in sized if size <= limits.room and self._few_enough(c.fold.at)]
+        # The one that keeps the most; a stopgap only while nothing has replaced it.
+        self.fitting = max(fitting, key=lambda pair: (not pair[1].fold.is_stopgap, pair[0]))[1] if fitting else None
+        latest = self.fitting or max(checkpoints, key=lambda c: (c.fold.at, c.fold.summarised), default=None)
+        self.fold = latest.fold if latest and not self.fits_whole else Fold()
+
+    @cached_property
+    def request_tokens(self) -> int:
+        """The user's live request, which is never folded, masked or clipped."""
+        return sum(message.tokens for message in request_before(self.path, self.path.end, self.fold))
+
+    def next_checkpoint(self, summaries: list[Summary]) -> Checkpoint | None:
+        """One that fits, from masks and the summaries at hand. None if that takes a deeper summary, or cannot be."""
+        room, usable = self.limits.room, self._usable(summaries)
+        present = self._fold_from(usable[0]) if usable and usable[0].covers == self.fold.at else self.fold
+        deep_enough = self._lean_size(present.at, self._notes_size) <= room * _DEEP_ENOUGH and self._few_enough(
+            present.at
+        )
+        fold = present if deep_enough or not usable else self._fold_from(self._best(usable))
+        for mask_before in (self._verbatim_from, self._step):
+            if self._fits(checkpoint := self._writer.write(fold, mask_before)):
+                return checkpoint
+        if usable and usable[-1].covers > fold.at:
+            fold = self._fold_from(usable[-1])
+            if self._fits(checkpoint := self._writer.write(fold, self._step)):
+                return checkpoint
+        # A result that must be clipped anyway is not worth a wait, as long as it keeps half the room.
+        newest = self.path.tokens_from(self._step)
+        hopeless = newest + self.request_tokens > room and size_of(self.path, checkpoint) - newest <= room / 2
+        if fold.at >= self._last_cut or (hopeless and self._few_enough(fold.at) and self.path[self._step].calls):
+            return self._writer.squeeze(fold, room)
+        return None
+
+    def with_summary(self, summaries: list[Summary], deepest: bool = False) -> Checkpoint | None:
+        """A checkpoint on the best summary at hand, if there is one and it fits."""
+        usable = self._usable(summaries)[-1 if deepest else 0 :]
+        checkpoint = self._writer.write(self._fold_from(self._best(usable)), self._verbatim_from) if usable else None
+        return checkpoint if checkpoint and self._fits(checkpoint) else None
+
+    def stopgap(self, summaries: list[Summary]) -> Checkpoint | None:
+        """Fold with excerpts where a summary is missing. None if nothing can make the prompt fit."""
+        usable = self._usable(summaries)
+        fold = self._fold_from(usable[-1]) if usable else self.fold
+        for cut in (self.cut_now(summaries) or fold.at, self._last_cut):
+            fold = self._with_excerpts(fold, cut)
+            if self._fits(checkpoint := self._writer.write(fold, self._verbatim_from)):
+                return checkpoint
+        return self._writer.squeeze(fold, self.limits.room)
+
+    def cut_now(self, summaries: list[Summary], keep: float | None = None) -> int | None:
+        """How far the next summary must reach for this very prompt. None if it can reach no further."""
+        after = max([self.fold.at, *(summary.covers for summary in self._usable(summaries))])
+        if after >= self._last_cut:
+            return None
+        cut = after
+        if keep is not None or self._lean_size(after, self._notes_size) > self.limits.room * _DEEP_ENOUGH:
+            cut = self._cut_keeping(self._keep if keep is None else keep, after)
+        if not self._few_enough(cut):
+            cut = cut_at_or_before(self.path, min(self.path.end - self.limits.keep_messages, self._last_cut))
+        return cut if cut > after else self._cut_keeping(self._keep, after)
+
+    def cut_ahead(self, summaries: list[Summary]) -> int | None:
+        """How far a summary should reach so that it is ready in time, if one is due. The path ends with a reply."""
+        path, room = self.path, self.limits.room
+        ready = [summary for summary in summaries if summary.covers >= self.fold.at]
+        if self.fold.is_stopgap and not ready:
+            return self.fold.at
+        after, notes = (ready[-1].covers, ready[-1].tokens) if ready else (self.fold.at, self._notes_size)
+        if by_count := self._cut_ahead_by_count(after):
+            return by_count
+        size, lead = self._size, self._lead
+        if size + lead <= room:
+            return None
+        lean_share = self._lean_sums[-1] / max(path.tokens_from(path.start), 1)
+        expected = self._lean_size(after, notes) + lead * min(lean_share, 1)
+        if expected <= room * (_DEEP_ENOUGH if after == self.fold.at else 1):
+            return None
+        if path.tokens_from(self._step) > room / 2 and path[self._step].role == "user" and not path[path.end - 1].calls:
+            return path.end if after < path.end else None  # The last turn is too large to stay beside the next.
+        cut = self._cut_keeping(self._keep - max(room - size, 0), after) if after < self._last_cut else after
+        return cut if self._lean_from(after) - self._lean_from(cut) >= room * _LEAST_GAIN else None
+
+    @property
+    def is_near(self) -> bool:
+        """Whether a compaction has happened, or may within a few turns."""
+        most = self.limits.max_messages
+        near_by_count = most is not None and self.path.end + 2 * _LEAD_TURNS > most
+        return not self.fits_whole or near_by_count or self.path.tokens + self._lead > self.limits.room
+
+    @cached_property
+    def _writer(self) -> CheckpointWriter:
+        return CheckpointWriter(self.path, self._meter, self._dialect)
+
+    @cached_property
+    def _step(self) -> int:
+        return max(newest_step(self.path), self.fold.at)
+
+    @cached_property
+    def _last_cut(self) -> int:
+        return cut_at_or_before(self.path, newest_step(self.path))
+
+    @property
+    def _keep(self) -> float:
+        return self.limits.room * _KEEP
+
+    @property
+    def _size(self) -> int:
+        return size_of(self.path, self.fitting) if self.fitting or self.fits_whole else self.limits.room
+
+    @cached_property
+    def _notes_size(self) -> int:
+        return (len(self.fold.notes.encode()) + len(self.fold.excerpts.encode())) // 4
+
+    @cached_property
+    def _lead(self) -> float:
+        """The tokens that the next few turns may add, going by the last few."""
+        path, room = self.path, self.limits.room
+        position, replies = path.end, 0
+        while position > path.start and replies <= _LEAD_TURNS:
+            position -= 1
+            replies += path[position].role == "assistant"
+        recent = path.tokens_from(position + (replies > _LEAD_TURNS))
+        return min(max(recent * _LEAD_TURNS / max(min(replies, _LEAD_TURNS), 1), room * _LEAST_LEAD), room * _MOST_LEAD)
+
+    @cached_property
+    def _verbatim_from(self) -> int:
+        position = self._step
+        while position > self.path.start and self.path.tokens_from(position - 1) <= self._keep:
+            position -= 1
+        return position
+
+    @cached_property
+    def _lean_sums(self) -> list[int]:
+        return list(accumulate([lean_tokens(node.message) for node in self.path.nodes], initial=0))
+
+    def _lean_from(self, position: int) -> int:
+        """About what the messages from `position` on take, with the older ones masked."""
+        start, verbatim = self.path.start, max(position, self._verbatim_from)
+        return self._lean_sums[verbatim - start] - self._lean_sums[position - start] + self.path.tokens_from(verbatim)
+
+    def _lean_size(self, cut: int, notes_tokens: int) -> int:
+        in_loop = 0 < cut < self.path.end and self.path[cut].role != "user"
+        return self._lean_from(cut) + (notes_tokens + _LABEL_TOKENS if cut else 0) + in_loop * self.request_tokens
+
+    def _cut_keeping(self, keep: float, after: int) -> int:
+        """The first cut past `after` that leaves at most `keep`, beside the live request."""
+        path, request = self.path, sum(m.tokens for m in request_before(self.path, after + 1, self.fold))
+        for cut in range(after + 1, self._last_cut):
+            if path[cut].role == "user":
+                request = path[cut].tokens + (request if path[cut - 1].role == "user" else 0)
+            repeated = max(request - self.request_tokens, 0) if path[cut].role != "user" else 0
+            if is_cut(path, cut) and self._lean_from(cut) + repeated <= keep:
+                return cut
+        return self._last_cut
+
+    def _cut_ahead_by_count(self, after: int) -> int | None:
+        most = self.limits.max_messages
+        if most is None or after != self.fold.at or self.path.end + 2 * _LEAD_TURNS <= after + most:
+            return None
+        wanted = max(after + most, self.path.end) + 1 - self.limits.keep_messages
+        cut = cut_at_or_before(self.path, min(wanted, self._last_cut))
+        return cut if cut > after and wanted <= self._last_cut + 1 else None
+
+    def _few_enough(self, cut: int) -> bool:
+        most = self.limits.max_messages
+        return most is None or self.path.end - cut <= most or cut >= self._last_cut
+
+    def _fits(self, checkpoint: Checkpoint) -> bool:
+        return size_of(self.path, checkpoint) <= self.limits.room and self._few_enough(checkpoint.fold.at)
+
+    def _usable(self, summaries: list[Summary]) -> list[Summary]:
+        """Those that could open this prompt, shallowest first; of two on the same messages, the later."""
+        by_reach = {
+            summary.covers: summary for summary in summaries if self.fold.at <= summary.covers <= self._last_cut
+        }
+        return [summary for summary in by_reach.values() if is_cut(self.path, summary.covers)]
+
+    def _best(self, usable: list[Summary]) -> Summary:
+        """The shallowest that frees half the room, or else the deepest."""
+        for summary in usable:
+            frees = self._lean_size(summary.covers, summary.tokens) <= self.limits.room / 2
+            if frees and self._few_enough(summary.covers) and (summary.covers > self.fold.at or self.fold.is_stopgap):
+                return summary
+        return usable[-1]
+
+    def _fold_from(self, summary: Summary) -> Fold:
+        notes, share = summary.text, self.limits.notes_tokens
+        if summary.tokens > 2 * share:  # It was written for a larger budget.
+            notes = excerpts.pick(notes.splitlines(), share, self._meter)
+        return Fold(summary.covers, summary.covers, notes, "", self._request_at(summary.covers))
+
+    def _with_excerpts(self, fold: Fold, cut: int) -> Fold:
+        if cut <= fold.at:
+            return fold
+        lines = fold.excerpts.splitlines()
+        for position in range(fold.at, cut):
+            lines += excerpts.lines_of(self._dialect.view(self.path[position].raw))
+        share = self.limits.notes_tokens
+        picked = excerpts.pick(lines, max(share - self._meter.count(fold.notes), share // 2), self._meter)
+        return replace(fold, at=cut, excerpts=picked, request=self._request_at(cut))
+
+    def _request_at(self, cut: int) -> tuple[Message, ...]:
+        return () if self.path[cut].role == "user" else request_before(self.path, cut, self.fold)

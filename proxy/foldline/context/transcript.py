@@ -1,0 +1,53 @@
+"""What the summariser reads: messages as plain text, handed out in pieces of a given size.
+
+Users' and assistants' words appear in full, once. Tool results appear as their masks, unless they are short.
+"""
+
+from foldline.context.masks import MASK_TOKENS, Masker
+from foldline.context.tokens import Meter
+from foldline.history.path import Path
+from foldline.wire.dialect import Dialect
+
+_ARGUMENTS_TOKENS = 100
+
+
+class Transcript:
+    """Immutable: `take` returns the transcript of what is left."""
+
+    def __init__(self, path: Path, start: int, stop: int, meter: Meter, dialect: Dialect, begun: str = "") -> None:
+        self.start = start  # The first message that has not been handed out whole.
+        self.stop = stop
+        self.begun = begun  # What is left of that message, if a piece ended inside it.
+        self._path, self._meter, self._dialect = path, meter, dialect
+        self._masker = Masker(meter, dialect)
+
+    def take(self, tokens: int) -> tuple[str, int, "Transcript"]:
+        """The next piece, its tokens, and the rest."""
+        entries: list[str] = []
+        position, begun, used = self.start, self.begun, 0
+        while position < self.stop:
+            entry = begun or self._entry(position)
+            part = self._meter.start_of(entry, tokens - used - 1)
+            if part != entry and entries:
+                break
+            entries.append(part)
+            used += self._meter.count(part) + 1
+            if part != entry:
+                begun = f"[{position + 1}, continued] {entry[len(part) :]}"
+                break
+            position, begun = position + 1, ""
+        return "\n".join(entries), used, Transcript(self._path, position, self.stop, self._meter, self._dialect, begun)
+
+    def _entry(self, position: int) -> str:
+        message = self._path[position]
+        view = self._dialect.view(message.raw)
+        text = (
+            self._masker.stub(view.text, position)
+            if view.role == "tool" and message.tokens > MASK_TOKENS
+            else view.text
+        )
+        extras = [f"[{attachment.kind}]" for attachment in view.attachments]
+        extras += [
+            f"[calls {call.name}: {self._masker.clip(call.arguments, _ARGUMENTS_TOKENS)}]" for call in view.calls
+        ]
+        return " ".join(filter(None, [f"{view.role}:", text, *extras]))

@@ -1,0 +1,47 @@
+"""Errors, split by whose fault they are. Each says what to change; a dialect renders it for its API."""
+
+
+class SetupError(Exception):
+    """A command cannot go on with the settings, file or store that it was given."""
+
+
+class RequestError(Exception):
+    """A request ends with this instead of a reply."""
+
+    status = 500
+    type = "server_error"
+
+    def __init__(self, message: str, *, code: str, status: int | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.param = param
+        if status is not None:
+            self.status = status
+
+
+class CallerError(RequestError):
+    status = 400
+    type = "invalid_request_error"
+
+
+class UpstreamError(RequestError):
+    status = 502
+    type = "upstream_error"
+
+
+class StoreError(RequestError):
+    status = 503
+    type = "store_error"
+
+    def __init__(self, message: str, *, code: str = "store_unavailable") -> None:
+        super().__init__(message, code=code)
+
+
+def malformed(param: str, problem: str) -> CallerError:
+    return CallerError(f"{param} {problem}.", code="invalid_value", param=param)
+
+
+def no_such_conversation() -> CallerError:
+    """One answer for "absent" and "someone else's", so that neither can be told from the other."""
+    return CallerError("There is no such conversation for this key and user.", code="not_found", status=404)

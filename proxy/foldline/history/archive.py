@@ -1,0 +1,158 @@
+"""A conversation as one line of JSON, for export and import. docs/commands.md describes the format.
+
+Checkpoints are left out: the next turn makes one from the summaries, with no model call.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import takewhile
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
+
+from foldline.errors import SetupError
+from foldline.history.describing import moment
+from foldline.history.path import WHOLE, Path
+from foldline.history.records import Answer, Change, Entry, Instructions, Node, Report, State, Summary
+from foldline.history.tree import Tree
+from foldline.store.interface import Key, now_ms
+from foldline.wire import jsontext
+from foldline.wire.jsontext import Json, JsonError
+from foldline.wire.message import Message
+
+_NO_REPORT = Report(0, "full", 0, 0, "none", None)
+
+
+class _Run(Struct, kw_only=True, omit_defaults=True):
+    """What is known of a run of messages, beside the messages themselves."""
+
+    parent: str = ""  # The id of the message that it follows.
+    times: list[datetime] = []
+    interrupted: list[int] = []
+
+
+class _Notes(Struct):
+    anchor: str
+    text: str
+    model: str = ""
+
+
+class _Heading(_Run, kw_only=True, omit_defaults=True):
+    id: Annotated[str, Meta(min_length=1, max_length=256)] | int
+    owner: str | None = None
+    user: str | None = None
+    model: str = ""
+    resends: bool = False
+    summaries: list[_Notes] = []
+
+
+def to_line(key: Key, tree: Tree) -> bytes:
+    state, head = tree.state, tree.path_to(tree.state.head).nodes
+    written = {b"", *(node.id for node in head)}
+    branches = []
+    for tip in tree.tips():
+        run = []
+        while tip.id not in written:
+            written.add(tip.id)
+            run.append(tip)
+            tip = tree.nodes.get(tip.parent, tip)
+        if run:
+            branches.append({"parent": run[-1].parent.hex(), **_run_fields(tree, run[::-1], ())})
+    line = {
+        "id": key.name,
+        "owner": key.owner,
+        "user": state.user,
+        "model": state.model,
+        "resends": state.resends,
+        **_run_fields(tree, head, tree.instructions.messages),
+        "branches": branches,
+        "summaries": [_Notes(summary.anchor.hex(), summary.text, summary.model) for summary in tree.summaries],
+    }
+    return jsontext.as_line(line)
+
+
+def from_line(
+    line: bytes, measure: Callable[[Json], Message], count: Callable[[str], int]
+) -> tuple[str, str | None, Change]:
+    """The conversation's id and owner, and the commit that creates it. Raises SetupError."""
+    try:
+        fields = jsontext.fields(line)
+        heading = msgspec.convert(
+            jsontext.loads(jsontext.join_fields({**fields, "messages": [], "branches": []})), _Heading
+        )
+        messages = _messages(fields, measure)
+        instructions = list(takewhile(lambda message: message.role == "system", messages))
+        if len(instructions) == len(messages):
+            raise SetupError("messages must hold a message beside the instructions")
+        tree = Tree()
+        entries = _grow(tree, heading, messages[len(instructions) :])
+        head = tree.path_to(list(tree.nodes)[-1])
+        for branch in map(jsontext.fields, jsontext.items(fields.get("branches", b"[]"))):
+            run = msgspec.convert(jsontext.loads(jsontext.join_fields({**branch, "messages": []})), _Run)
+            entries += _grow(tree, run, _messages(branch, measure))
+        for notes in heading.summaries:
+            if anchor := tree.nodes.get(bytes.fromhex(notes.anchor)):
+                entries.append(
+                    Summary(anchor.id, anchor.position + 1, notes.text, count(notes.text), anchor.at_ms, notes.model)
+                )
+    except JsonError as error:
+        raise SetupError(f"the line {error}") from None
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    times = [node.at_ms for node in tree.nodes.values()]
+    state = State(
+        user=heading.user,
+        created_ms=min(times),
+        updated_ms=max(times),
+        head=head.tip,
+        root=head.root,
+        messages=head.end,
+        tokens=head.tokens,
+        turns=head.nodes[-1].turn,
+        forked=sum(not node.parent for node in tree.nodes.values()) > 1,
+        resends=heading.resends,
+        model=heading.model,
+    )
+    entries = [replace(entry, offset=at) if isinstance(entry, Node) else entry for at, entry in enumerate(entries)]
+    kept = Instructions(tuple(message.raw for message in instructions), sum(message.tokens for message in instructions))
+    return str(heading.id), heading.owner, Change(entries, state, kept)
+
+
+def _run_fields(tree: Tree, nodes: list[Node], instructions: tuple[bytes, ...]) -> dict[str, object]:
+    return {
+        "messages": [*map(Raw, instructions), *(Raw(node.message.raw) for node in nodes)],
+        "times": [moment(node.at_ms) for node in nodes],
+        "interrupted": [node.position + 1 for node in nodes if tree.is_interrupted(node)],
+    }
+
+
+def _messages(fields: dict[str, Json], measure: Callable[[Json], Message]) -> list[Message]:
+    name, messages = "messages", list[Message]()
+    try:
+        for message in jsontext.items(fields.get(name, b"null")):
+            name = f"messages[{len(messages)}]"
+            messages.append(measure(message))
+    except JsonError as error:
+        raise SetupError(f"{name} {error}") from None
+    return messages
+
+
+def _grow(tree: Tree, run: _Run, messages: list[Message]) -> list[Entry]:
+    parent = bytes.fromhex(run.parent)
+    if parent and parent not in tree.nodes:
+        raise SetupError("a branch follows a message that is not in the conversation")
+    before = tree.path_to(parent) if parent else Path(WHOLE, [])
+    turn, at_ms = tree.turns_on(before), now_ms()
+    entries: list[Entry] = []
+    for index, node in enumerate(before.extended(messages, closing=True).nodes[before.end :]):
+        if index < len(run.times):
+            at = run.times[index]
+            at_ms = round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
+        turn += node.message.role == "assistant"
+        entries.append(replace(node, turn=turn, at_ms=at_ms))
+        if node.position + 1 in run.interrupted:
+            entries.append(Answer(node.parent, node.id, 0, "", b"", _NO_REPORT, at_ms, interrupted=True))
+    tree.add(entries, 0)
+    return entries

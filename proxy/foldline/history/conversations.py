@@ -1,0 +1,198 @@
+"""Loads and saves conversation trees, and keeps the recent ones in memory.
+
+Every use starts by asking the store what is new, so a cached tree is never trusted beyond its cursor.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+from cachetools import LRUCache
+
+from foldline.errors import CallerError, StoreError, no_such_conversation
+from foldline.history import records
+from foldline.history.lease import Lease
+from foldline.history.recording import check_user
+from foldline.history.records import Change, State
+from foldline.history.tree import Tree
+from foldline.store.interface import Key, Outcome, Store, Write
+from foldline.tasks import Background, off_loop
+
+NAMED, UNNAMED = "named", "unnamed"
+
+_WEEK_MS = 7 * 86_400_000
+_PAGE_ENTRIES = 500
+_LONGEST_POLL_S = 0.05
+
+
+class Conversation:
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.tree = Tree()  # Replaced when the log that it came from is gone.
+        self.lock = asyncio.Lock()  # Held while the tree is read or changed, never across a model call.
+        self.queue = asyncio.Lock()  # Those here who wait for the lease, in order.
+        self.freed = asyncio.Event()
+
+
+class Conversations:
+    def __init__(self, store: Store, background: Background, ttl_s: float | None, cache_bytes: int) -> None:
+        self.store = store
+        self._background = background
+        self._ttl_ms = max(1, round(ttl_s * 1000)) if ttl_s else 0
+        self._cache: LRUCache[Key, Conversation] = LRUCache(cache_bytes, lambda cached: cached.tree.size_bytes)
+
+    def at(self, key: Key) -> Conversation:
+        """As last seen, or blank. `refresh` brings it up to date."""
+        conversation = self._cache.get(key)
+        if conversation is None:
+            self.keep(conversation := Conversation(key))
+        return conversation
+
+    def keep(self, conversation: Conversation) -> None:
+        """Cache it at its present size."""
+        if conversation.tree.size_bytes <= self._cache.maxsize:
+            self._cache[conversation.key] = conversation
+        else:
+            self._cache.pop(conversation.key, None)
+
+    def lease_on(self, conversation: Conversation) -> Lease:
+        return Lease(self.store, self._background, conversation.key, conversation.freed)
+
+    async def refresh(self, conversation: Conversation, lease: Lease | None = None, slide: bool = False) -> None:
+        """Takes `lease` if it is free. `slide` counts this as a use, which puts off the expiry."""
+        async with conversation.lock:
+            await self._refresh(conversation, lease, slide)
+
+    async def wait_for_lease(self, conversation: Conversation, lease: Lease) -> None:
+        pause_s = 0.005
+        async with conversation.queue:
+            while True:
+                conversation.freed.clear()
+                await self.refresh(conversation, lease, slide=True)
+                if lease.held:
+                    return
+                with suppress(TimeoutError):  # The holder may be on another replica.
+                    await asyncio.wait_for(conversation.freed.wait(), pause_s)
+                pause_s = min(pause_s * 2, _LONGEST_POLL_S)
+
+    async def load_whole(self, conversation: Conversation) -> None:
+        async with conversation.lock:
+            while not (tree := conversation.tree).is_whole:
+                start = max(0, tree.first - _PAGE_ENTRIES)
+                entries = await self.store.read(conversation.key, tree.cursor, start, tree.first)
+                if entries is None:
+                    await self._refresh(conversation)
+                else:
+                    tree.add(map(records.decode_entry, entries), sum(map(len, entries)))
+                    tree.first = start
+        self.keep(conversation)
+
+    async def write(
+        self,
+        conversation: Conversation,
+        tree: Tree,
+        decide: Callable[[Tree], Change | None],
+        lease: Lease | None = None,
+    ) -> bool:
+        """Commit what `decide` makes of the latest tree, and release `lease`. False if `tree`'s log is gone."""
+        async with conversation.lock:
+            while conversation.tree is tree:
+                change = decide(tree)
+                if change is None:
+                    return True
+                if await self._commit(conversation, change, lease if lease and lease.held else None):
+                    return True
+                await self._refresh(conversation)
+        return False
+
+    async def as_change(self, conversation: Conversation) -> Change | None:
+        """The commit that would make an exact copy of it, as last refreshed. None if it is gone."""
+        tree = conversation.tree
+        entries = await self.store.read(conversation.key, tree.cursor, 0, tree.cursor.length)
+        return Change(list(map(records.decode_entry, entries)), tree.state, tree.instructions) if entries else None
+
+    async def listed(
+        self, owner: str | None, offset: int = 0, page: int = 200, space: str = NAMED
+    ) -> AsyncIterator[tuple[Key, State]]:
+        """The latest first."""
+        while rows := await self.store.rows(space, owner, offset, page):
+            for key, state in rows:
+                yield key, records.decode_state(state)
+            offset += len(rows)
+
+    async def find(self, name: str, owner: str | None) -> Key:
+        """The key of a named conversation. With no `owner`, it is whoever has one of that name."""
+        owners = [owner] if owner is not None else await self.store.owners(NAMED, name)
+        if len(owners) > 1:
+            message = f"Several owners have a conversation with this id. Name the owner: {', '.join(sorted(owners))}."
+            raise CallerError(message, code="ambiguous_id", status=409, param="owner")
+        if not owners:
+            raise no_such_conversation()
+        return Key(NAMED, owners[0], name)
+
+    async def whole(self, key: Key, user: str | None = None) -> Conversation:
+        """Up to date and with all of its log. Raises CallerError if it has no turn, or is another user's."""
+        conversation = self.at(key)
+        await self.refresh(conversation)
+        check_user(conversation.tree.state, user)
+        await self.load_whole(conversation)
+        if not conversation.tree.state.head:
+            raise no_such_conversation()
+        return conversation
+
+    async def delete(self, key: Key) -> bool:
+        deleted = await self.store.delete(key)
+        if conversation := self._cache.pop(key, None):
+            conversation.tree = Tree()
+        return deleted
+
+    async def _refresh(self, conversation: Conversation, lease: Lease | None = None, slide: bool = False) -> None:
+        tree, key = conversation.tree, conversation.key
+        page = await self.store.open(
+            key, tree.cursor, lease.token if lease else b"", self._ttl_for(key) if slide else 0
+        )
+        if lease and page.leased:
+            lease.granted()
+        if not page.follows:
+            tree = conversation.tree = Tree()
+        if page.entries:
+            size_bytes = sum(map(len, page.entries))
+            entries = await off_loop(size_bytes // 16, lambda: list(map(records.decode_entry, page.entries)))
+            if not tree.cursor.length:
+                tree.first = page.cursor.length - len(entries)
+            tree.add(entries, size_bytes)
+            tree.cursor, tree.state = page.cursor, records.decode_state(page.state)
+            if page.cover:
+                tree.instructions = records.decode_instructions(page.cover)
+            self.keep(conversation)
+
+    async def _commit(self, conversation: Conversation, change: Change, lease: Lease | None) -> bool:
+        tree, key, state = conversation.tree, conversation.key, change.state
+        entries = [records.encode(entry) for entry in change.entries]
+        write = Write(
+            entries,
+            records.encode(state),
+            cover=records.encode(change.instructions) if change.instructions else None,
+            bookmark=state.bookmark,
+            # Until a turn is answered there are only summaries here, which nobody can list or delete.
+            ttl_ms=self._ttl_for(key) if state.head else self._ttl_ms or _WEEK_MS,
+            listed=bool(state.head),
+        )
+        outcome = await self.store.commit(key, tree.cursor, write, lease.token if lease else b"")
+        if outcome is Outcome.LEASE_LOST:
+            raise StoreError(
+                "Another turn went ahead while the store was out of reach. Send this one again.", code="lease_lost"
+            )
+        if outcome is Outcome.MOVED:
+            return False
+        if lease:
+            lease.ended()
+        tree.add(change.entries, sum(map(len, entries)))
+        tree.cursor = tree.cursor._replace(length=tree.cursor.length + len(entries), stamp=write.stamp)
+        tree.state, tree.instructions = state, change.instructions or tree.instructions
+        if conversation.tree is tree:
+            self.keep(conversation)
+        return True
+
+    def _ttl_for(self, key: Key) -> int:
+        return self._ttl_ms if key.space == NAMED else min(self._ttl_ms or _WEEK_MS, _WEEK_MS)

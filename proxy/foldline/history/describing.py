@@ -1,0 +1,106 @@
+"""A conversation as people see it, in the API and on the command line."""
+
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+
+from foldline.history.path import Path
+from foldline.history.records import Node, State
+from foldline.history.tree import Tree
+from foldline.store.interface import Key
+
+
+class Overview(Struct):
+    """`messages`, `tokens` and `turns` measure the head's path, without the instructions."""
+
+    id: str
+    owner: str
+    user: str | None
+    model: str
+    messages: int
+    tokens: int
+    turns: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class Branch(Struct):
+    """The first `shared` of its messages are also on the head's path."""
+
+    id: str
+    head: bool
+    messages: int
+    shared: int
+    updated_at: datetime
+
+
+class SummaryRow(Struct):
+    """Notes on the first `covers` messages of the head's path, and the usage of the calls that wrote them."""
+
+    covers: int
+    text: str
+    tokens: int
+    model: str
+    prompt_tokens: int
+    reply_tokens: int
+    created_at: datetime
+
+
+class Details(Overview):
+    instructions: list[Raw]
+    branches: list[Branch]
+    summaries: list[SummaryRow]
+
+
+class MessageRow(Struct):
+    """`number` counts from 1; masks refer to it."""
+
+    number: int
+    message: Raw
+    tokens: int
+    created_at: datetime
+    interrupted: bool
+
+
+def moment(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+def overview(key: Key, state: State) -> Overview:
+    created, updated = moment(state.created_ms), moment(state.updated_ms)
+    return Overview(
+        key.name, key.owner, state.user, state.model, state.messages, state.tokens, state.turns, created, updated
+    )
+
+
+def details(key: Key, tree: Tree) -> Details:
+    head = tree.path_to(tree.state.head)
+    brief = overview(key, tree.state)
+    shared = _shared_with(head, tree)
+    return Details(
+        **{name: getattr(brief, name) for name in Overview.__struct_fields__},
+        instructions=[Raw(message) for message in tree.instructions.messages],
+        branches=[
+            Branch(tip.id.hex(), tip.id == head.tip, tip.position + 1, shared[tip.id], moment(tip.at_ms))
+            for tip in tree.tips()
+        ],
+        summaries=[
+            SummaryRow(
+                s.covers, s.text, s.tokens, s.model, s.usage.prompt_tokens, s.usage.reply_tokens, moment(s.at_ms)
+            )
+            for s in tree.summaries_on(head)
+        ],
+    )
+
+
+def message_row(tree: Tree, node: Node) -> MessageRow:
+    return MessageRow(
+        node.position + 1, Raw(node.message.raw), node.message.tokens, moment(node.at_ms), tree.is_interrupted(node)
+    )
+
+
+def _shared_with(head: Path, tree: Tree) -> dict[bytes, int]:
+    shared = {b"": 0}
+    for node in tree.in_order():
+        shared[node.id] = node.position + 1 if head.passes(node.id, node.position + 1) else shared[node.parent]
+    return shared

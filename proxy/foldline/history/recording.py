@@ -1,0 +1,98 @@
+"""Turns an answered request into the entries and the state that store it."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from foldline.errors import no_such_conversation
+from foldline.history.path import WHOLE, Path
+from foldline.history.reading import Reading, digest_of
+from foldline.history.records import Answer, Base, Change, Checkpoint, Correction, Entry, Instructions, Node, State
+from foldline.history.tree import Tree
+
+
+class Answered(Struct, frozen=True, kw_only=True):
+    api: str
+    user: str | None
+    reading: Reading
+    digests: list[int]  # Of the request's messages.
+    instructions: Instructions  # The request's own.
+    path: Path  # With the reply.
+    answer: Answer
+    checkpoint: Checkpoint | None
+    excess: int  # By how many tokens the request's path outgrew its room.
+    model: str
+    schema_tokens: int
+    correction: Correction
+
+
+def check_user(state: State, user: str | None) -> None:
+    if user and state.user and user != state.user:
+        raise no_such_conversation()
+
+
+def record_turn(tree: Tree, turn: Answered) -> Change | None:
+    """None if another attempt at this turn has been stored meanwhile."""
+    state, path, answer = tree.state, turn.path, turn.answer
+    check_user(state, turn.user)
+    twin = tree.keyed_answers.get(answer.idempotency_key)
+    if twin and not twin.interrupted and twin.tip != answer.replaces:
+        return None
+    turns_before = tree.turns_on(turn.reading.path)
+    nodes = _new_nodes(tree, path, turns_before, answer.at_ms)
+    entries: list[Entry] = [*nodes, answer]
+    if turn.checkpoint and turn.checkpoint not in tree.checkpoints_on(path):
+        entries.append(turn.checkpoint)
+    state = replace(
+        state,
+        api=turn.api,
+        user=state.user or turn.user,
+        created_ms=state.created_ms or answer.at_ms,
+        updated_ms=answer.at_ms,
+        forked=state.forked or state.root not in (b"", path.root),
+        resends=state.resends or turn.reading.spans_turns,
+    )
+    # A second root is a side request, such as for a title, until a later request builds on its reply.
+    if state.root not in (b"", path.root) and not turns_before:
+        return Change(entries, state)
+    state = replace(
+        with_base(
+            state, tree, path, turn.checkpoint, turn.excess, turn.digests if turn.reading.history == "full" else []
+        ),
+        head=path.tip,
+        root=path.root,
+        messages=path.end,
+        tokens=path.tokens,
+        turns=turns_before + 1,
+        history=turn.reading.history,
+        retry=answer.request,
+        model=turn.model,
+        budget=answer.report.budget,
+        schema_tokens=turn.schema_tokens,
+        correction=turn.correction,
+    )
+    changed = turn.instructions.messages and turn.instructions != tree.instructions
+    return Change(entries, state, turn.instructions if changed else None)
+
+
+def with_base(
+    state: State, tree: Tree, path: Path, checkpoint: Checkpoint | None, excess: int, digests: list[int]
+) -> State:
+    """Note where the next turn along `path` may start reading."""
+    count = checkpoint.fold.at if checkpoint else 0
+    if not count:
+        return replace(state, base=WHOLE, bookmark=0)
+    base_id = path.id_after(count)
+    if base_id == state.base.id:
+        excess = min(excess, state.base.excess)
+    resent = digest_of(digests[:count]) if digests else state.base.resent if base_id == state.base.id else 0
+    base = Base(count, base_id, path.root, path.tokens - path.tokens_from(count), resent, excess)
+    first = tree.nodes.get(path.id_after(count + 1))
+    return replace(state, base=base, bookmark=first.offset if first else tree.cursor.length)
+
+
+def _new_nodes(tree: Tree, path: Path, turns_before: int, at_ms: int) -> list[Node]:
+    unstored = path.nodes[tree.stored_count(path) - path.start :]
+    return [
+        replace(node, turn=turns_before + (node.id == path.tip), at_ms=at_ms, offset=offset)
+        for offset, node in enumerate(unstored, tree.cursor.length)
+    ]

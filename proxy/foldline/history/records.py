@@ -1,0 +1,166 @@
+"""The stored format of a conversation, in MessagePack.
+
+A conversation is a log of entries, a `State` and, as the log's cover, its `Instructions`. A new field goes at the end
+of its record, with a default; any other change needs a new store format and a migration.
+
+A position counts messages from the root of a path, from 0, without the instructions. Users see position + 1.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from foldline.wire.dialect import Usage
+from foldline.wire.message import Message
+
+History = Literal["full", "new"]
+Compaction = Literal["none", "masked", "summary", "fallback"]
+
+
+class _Record(Struct, frozen=True, array_like=True, gc=False):
+    pass
+
+
+class Node(_Record, frozen=True, tag=1):
+    id: bytes  # A hash of the parent's id and this message's meaning.
+    parent: bytes
+    position: int
+    message: Message
+    tokens: int  # With the results that `closes` adds to a prompt.
+    closes: tuple[str, ...] = ()  # Calls that were left unanswered when this message came.
+    turn: int = 0  # Answered turns from the root to here.
+    at_ms: int = 0
+    offset: int = 0  # In the log.
+
+
+class Summary(_Record, frozen=True, tag=2):
+    """A model's notes on the first `covers` messages of every path through `anchor`, the last of them."""
+
+    anchor: bytes
+    covers: int
+    text: str
+    tokens: int
+    at_ms: int = 0
+    model: str = ""
+    usage: Usage = Usage()
+
+
+class Fold(_Record, frozen=True):
+    """What stands in for the messages before position `at`."""
+
+    at: int = 0
+    summarised: int = 0  # `notes` cover this many. Below `at`, `excerpts` are a stopgap for the rest.
+    notes: str = ""
+    excerpts: str = ""
+    request: tuple[Message, ...] = ()  # The user's live request, when the cut is inside a tool loop.
+
+    @property
+    def is_stopgap(self) -> bool:
+        return self.summarised < self.at
+
+
+class Checkpoint(_Record, frozen=True, tag=3):
+    """The start of a prompt, frozen, for every path through `anchor`: the last of the `covers` it was made for."""
+
+    anchor: bytes
+    covers: int
+    fold: Fold
+    opening: Message | None  # It replaces the messages before `start`.
+    start: int
+    edits: dict[int, Message]  # Masked and clipped messages, by position.
+    forced: bool = False  # Its owner asked for it, so nothing shallower is used, even if it fits.
+
+    @property
+    def compaction(self) -> Compaction:
+        return "fallback" if self.fold.is_stopgap else "summary" if self.fold.at else "masked"
+
+
+class Report(_Record, frozen=True):
+    """What the reply's headers say of a turn."""
+
+    turn: int
+    history: History
+    history_tokens: int
+    prompt_tokens: int
+    compaction: Compaction
+    budget: int | None
+
+
+class Answer(_Record, frozen=True, tag=4):
+    """One answered turn, with what a retry of it needs."""
+
+    asked: bytes  # The request's last message; the reply runs from there to `tip`.
+    tip: bytes
+    request: int  # A digest of the request.
+    idempotency_key: str
+    envelope: bytes
+    report: Report
+    at_ms: int
+    interrupted: bool = False
+    replaces: bytes = b""  # The tip of the interrupted reply that this one retried.
+
+
+class Mark(_Record, frozen=True, tag=5):
+    """The entry of a commit that changes only the state."""
+
+
+Entry = Node | Summary | Checkpoint | Answer | Mark
+
+
+class Base(_Record, frozen=True):
+    """The folded start of the head's path, which a turn need not load."""
+
+    count: int = 0
+    id: bytes = b""  # Of its last message.
+    root: bytes = b""
+    tokens: int = 0
+    resent: int = 0  # A digest of those messages as a full-history client spells them.
+    excess: int = 0  # While a path outgrows its room by this many tokens, nothing shallower fits.
+
+
+class Correction(_Record, frozen=True):
+    """A prompt's size by our count, and by the upstream's."""
+
+    model: str = ""
+    counted: int = 0
+    reported: int = 0
+
+
+class Instructions(_Record, frozen=True):
+    messages: tuple[bytes, ...] = ()
+    tokens: int = 0
+
+
+class State(Struct, frozen=True, omit_defaults=True, gc=False):
+    api: str = "chat"
+    user: str | None = None
+    created_ms: int = 0
+    updated_ms: int = 0
+    head: bytes = b""
+    root: bytes = b""  # Of the head's path, as are the next three.
+    messages: int = 0
+    tokens: int = 0
+    turns: int = 0
+    base: Base = Base()
+    bookmark: int = 0  # The log's entries from here on hold all that follows `base`.
+    forked: bool = False  # There is more than one root.
+    resends: bool = False  # A resend has spanned two user turns.
+    history: History = "full"  # How the head turn was read.
+    retry: int = 0  # The head turn's request digest, until another attempt with that request is seen.
+    model: str = ""  # The head turn's, as are the next two.
+    budget: int | None = None
+    schema_tokens: int = 0
+    correction: Correction = Correction()
+
+
+class Change(Struct, frozen=True):
+    entries: list[Entry]
+    state: State
+    instructions: Instructions | None = None  # None keeps the present ones.
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_state = msgspec.msgpack.Decoder(State).decode
+decode_instructions = msgspec.msgpack.Decoder(Instructions).decode

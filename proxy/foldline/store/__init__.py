@@ -1,0 +1,28 @@
+"""Logs of opaque bytes with leases, listing and expiry. The store knows nothing of chats."""
+
+import re
+from pathlib import Path
+
+from foldline.errors import SetupError
+from foldline.store.interface import Store
+
+
+def store_at(url: str, must_exist: bool = False) -> Store:
+    """The store that `url` names, not yet connected. Only the back end in use is imported."""
+    scheme, separator, rest = url.partition("://")
+    scheme = scheme.lower() if separator else "sqlite"
+    if re.fullmatch(r"rediss?(\+sentinel|\+cluster)?", scheme):
+        from foldline.store.redis import RedisStore
+
+        return RedisStore(f"{scheme}://{rest}")
+    if scheme in ("sqlite", "memory"):
+        from foldline.store.sqlite import SqliteStore
+
+        path = None if scheme == "memory" else Path(rest or url).expanduser()
+        if must_exist and path and not path.exists():
+            raise SetupError(f"There is no store at {path}.")
+        return SqliteStore(path)
+    raise SetupError(
+        f"store: {scheme}:// is not known. Give a file's path, memory://, redis://, rediss://, "
+        "redis+sentinel:// or redis+cluster://."
+    )

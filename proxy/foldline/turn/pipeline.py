@@ -1,0 +1,46 @@
+"""A turn, from request to reply."""
+
+import time
+
+from foldline.context.fitting import Fitter
+from foldline.turn.budgets import Budgets
+from foldline.turn.forwarding import Forwarder
+from foldline.turn.loading import Loader
+from foldline.turn.relaying import relay, replay
+from foldline.turn.saving import Saver
+from foldline.turn.turn import Ask, Sink, Turn
+from foldline.upstream.routes import Routes
+
+
+class Pipeline:
+    def __init__(
+        self, routes: Routes, budgets: Budgets, loader: Loader, fitter: Fitter, forwarder: Forwarder, saver: Saver
+    ) -> None:
+        self._routes, self._budgets, self._loader = routes, budgets, loader
+        self._fitter, self._forwarder, self._saver = fitter, forwarder, saver
+
+    async def run(self, ask: Ask, sink: Sink) -> None:
+        """Raises RequestError, unless the reply has begun: then the error is an event in it."""
+        turn = Turn(ask, self._routes.for_model(ask.request.model))
+        try:
+            turn.budget = await self._budgets.of(ask, turn.route)
+            await self._loader.load(turn)
+            if turn.replay:
+                replay(turn, sink)
+                return
+            turn.deadline = None if turn.store_error else time.monotonic() + self._fitter.deadline_s
+            turn.fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+            if turn.repeats_head and ask.attempt is not None:
+                await self._saver.spend_retry(turn)  # Now, in case we die before the attempt ends.
+            response = await self._forwarder.forward(turn)
+            _note(turn, sink)
+            await relay(turn, response, self._saver, sink)
+        finally:
+            self._saver.finish(turn)
+
+
+def _note(turn: Turn, sink: Sink) -> None:
+    report = turn.report()
+    sink.note(**{name: getattr(report, name) for name in report.__struct_fields__})
+    if turn.fit.waited:
+        sink.note(waited_for_summary=True)

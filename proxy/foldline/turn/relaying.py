@@ -1,0 +1,95 @@
+"""Hands an upstream's reply to the client as it was served. Only the end of it waits for the turn to be stored."""
+
+import asyncio
+
+from foldline.errors import RequestError
+from foldline.tasks import off_loop
+from foldline.turn.saving import Saver
+from foldline.turn.turn import Sink, Turn, report_headers
+from foldline.upstream.calls import Response, broken_off, read_all
+from foldline.wire.dialect import StreamReader, Usage
+
+
+async def relay(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
+    try:
+        if response.status == 200 and response.is_stream:
+            await _relay_stream(turn, response, saver, sink)
+        else:
+            await _relay_body(turn, response, saver, sink)
+    finally:
+        response.close()
+
+
+def replay(turn: Turn, sink: Sink) -> None:
+    """Answer a retry from the history."""
+    assert turn.replay
+    answer, request, nodes = turn.replay, turn.ask.request, turn.frame.tree.nodes
+    messages, at = list[bytes](), answer.tip
+    while at != answer.asked:
+        messages.insert(0, nodes[at].message.raw)
+        at = nodes[at].parent
+    kind = ("Content-Type", "text/event-stream" if request.stream else "application/json")
+    headers = [kind, ("X-Foldline-Replayed", "true"), *report_headers(answer.report)]
+    sink.note(replayed=True, turn=answer.report.turn)
+    sink.send(200, headers, turn.ask.dialect.replay(request, answer.envelope, messages))
+
+
+async def _relay_body(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
+    body, report, stored = await read_all(response), turn.report(), not turn.store_error
+    if response.status == 200:
+        reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
+        stored = await saver.save(turn, reply)
+        _note(sink, reply.usage if reply else None, stored)
+    sink.send(response.status, response.headers + report_headers(report, stored), body)
+
+
+async def _relay_stream(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
+    request, dialect = turn.ask.request, turn.ask.dialect
+    reader = dialect.read_stream(request, turn.prefill, hide_usage=turn.asked_usage)
+    await sink.begin(200, response.headers + report_headers(turn.report(), not turn.store_error))
+    try:
+        await _pump(turn, response, reader, saver, sink)
+    except (asyncio.CancelledError, ConnectionError):
+        saver.save_interrupted(turn, None if reader.failed else reader.delivered_text())
+        raise
+    except RequestError as error:
+        sink.note(error=error.code)
+        await sink.write(dialect.error_event(error))
+
+
+async def _pump(turn: Turn, response: Response, reader: StreamReader, saver: Saver, sink: Sink) -> None:
+    stored, stored_usage = False, None
+    while True:
+        try:
+            data = await response.read()
+        except RequestError:
+            if not (reader.finished or reader.failed):
+                raise
+            data = b""  # The client already has its reply, or its error.
+        events = reader.feed(data)
+        if events.early:
+            await sink.write(events.early)
+        if events.finishing:
+            stored, stored_usage = await saver.save(turn, reader.reply()), reader.usage
+            await sink.write(events.finishing)
+        if not data:
+            break
+    if reader.failed:
+        sink.note(error="upstream_error_event")
+    elif not reader.finished:
+        raise broken_off()
+    elif reader.amended and turn.saved_tip:
+        turn.replaces = turn.saved_tip
+        stored = await saver.save(turn, reader.reply())
+    elif reader.usage != stored_usage:
+        saver.correct(turn, reader.usage)
+    _note(sink, reader.usage, stored)
+
+
+def _note(sink: Sink, usage: Usage | None, stored: bool) -> None:
+    if usage:
+        sink.note(
+            reported_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens, reply_tokens=usage.reply_tokens
+        )
+    if not stored:
+        sink.note(stored=False)

@@ -1,0 +1,144 @@
+"""The last step: commits a turn with its reply, and begins the summary that later turns will need."""
+
+import asyncio
+from dataclasses import replace as replaced
+
+from msgspec.structs import replace
+
+from foldline.context.budget import corrected, observed
+from foldline.context.fitting import Fitter
+from foldline.context.summaries import Summaries
+from foldline.context.tokens import Meter
+from foldline.errors import StoreError
+from foldline.history.conversations import Conversations
+from foldline.history.path import Path
+from foldline.history.recording import Answered, record_turn
+from foldline.history.records import Answer, Change, Checkpoint, Correction, Mark
+from foldline.history.tree import Tree
+from foldline.store.interface import now_ms
+from foldline.tasks import Background, off_loop
+from foldline.turn.turn import Turn
+from foldline.wire.dialect import Reply, Usage
+from foldline.wire.jsontext import JsonError
+
+
+class Saver:
+    def __init__(
+        self, conversations: Conversations, fitter: Fitter, summaries: Summaries, meter: Meter, background: Background
+    ) -> None:
+        self._conversations, self._fitter, self._summaries = conversations, fitter, summaries
+        self._meter, self._background = meter, background
+
+    async def save(self, turn: Turn, reply: Reply | None) -> bool:
+        """False if a turn that was to be stored was not. Raises where the client depends on our history."""
+        if not turn.to_store:
+            self.correct(turn, reply.usage if reply else None)
+            return not turn.store_error
+        if reply is None:
+            return False
+        # The commit goes on even if the client leaves meanwhile.
+        turn.saving = saving = self._background.start(self._commit(turn, reply, interrupted=False))
+        try:
+            return await asyncio.shield(saving)
+        except StoreError:
+            if turn.reading.history == "new":
+                raise
+            return False
+
+    def save_interrupted(self, turn: Turn, reply: Reply | None) -> None:
+        if reply and turn.to_store and not turn.saving:
+            turn.saving = self._background.start(self._commit(turn, reply, interrupted=True))
+
+    def correct(self, turn: Turn, usage: Usage | None) -> None:
+        """Take in usage that did not come with a commit. It is written only if it changes the count."""
+        tree, tokens, correction = turn.frame.tree, turn.fit.tokens, _correction(turn, usage)
+        if not tree.cursor.length:
+            tree.state = replace(tree.state, correction=correction)
+        elif abs(corrected(tokens, correction) - corrected(tokens, turn.frame.correction)) > tokens / 100:
+            self._background.start(self._amend(turn, correction=correction))
+
+    async def spend_retry(self, turn: Turn) -> None:
+        """Record that the head turn's request has been sent again as a new turn, so that a retry is of the new one."""
+        turn.repeats_head = False
+        await self._amend(turn, retry=0)
+
+    def finish(self, turn: Turn) -> None:
+        """Release the lease once all is written. Safe to call while being cancelled."""
+        if turn.repeats_head and not turn.saving:
+            turn.saving = self._background.start(self.spend_retry(turn))
+        if lease := turn.lease:
+            if turn.saving and not turn.saving.done():
+                turn.saving.add_done_callback(lambda _: lease.release())
+            else:
+                lease.release()
+
+    async def _amend(self, turn: Turn, **changes: object) -> None:
+        await self._conversations.write(
+            turn.conversation, turn.frame.tree, lambda tree: Change([Mark()], replace(tree.state, **changes))
+        )
+
+    async def _commit(self, turn: Turn, reply: Reply, interrupted: bool) -> bool:
+        ask, frame, asked = turn.ask, turn.frame, turn.reading.path
+        try:
+            messages = await off_loop(
+                sum(map(len, reply.messages)), lambda: [self._meter.measure(ask.dialect, m) for m in reply.messages]
+            )
+        except JsonError:
+            return False
+        checkpoint = turn.fit.checkpoint
+        if turn.reading.prefill:  # The reply holds it.
+            asked = Path(asked.base, asked.nodes[:-1])
+            checkpoint = _without_prefill(checkpoint, asked)
+        path = asked.extended(messages, closing=turn.reading.history == "new")
+        report, correction = turn.report(), _correction(turn, reply.usage)
+        answered = Answered(
+            api=ask.dialect.name,
+            user=ask.user,
+            reading=turn.reading,
+            digests=turn.digests,
+            instructions=turn.own_instructions,
+            path=path,
+            answer=Answer(
+                asked.tip,
+                path.tip,
+                turn.request_digest,
+                ask.idempotency_key,
+                reply.envelope,
+                report,
+                now_ms(),
+                interrupted,
+                turn.replaces,
+            ),
+            checkpoint=checkpoint,
+            excess=turn.reading.path.tokens - frame.room,
+            model=turn.route.model,
+            schema_tokens=turn.schema_tokens,
+            correction=correction,
+        )
+
+        def decide(tree: Tree) -> Change | None:
+            return record_turn(tree, answered)
+
+        if not await self._conversations.write(turn.conversation, frame.tree, decide, turn.lease):
+            if turn.conversation.tree.cursor.length:
+                raise StoreError(
+                    "The stored conversation was replaced during this turn. Send it again.", code="conversation_changed"
+                )
+            return False  # It was deleted meanwhile, and stays deleted.
+        turn.saved_tip = path.tip
+        if ask.conversation_id is None and report.turn == 2:
+            self._summaries.reused(ask.owner)
+        self._fitter.prepare(frame if correction == frame.correction else replaced(frame, correction=correction), path)
+        return True
+
+
+def _correction(turn: Turn, usage: Usage | None) -> Correction:
+    return observed(turn.frame.correction, turn.fit.tokens, usage.prompt_tokens if usage else 0)
+
+
+def _without_prefill(checkpoint: Checkpoint | None, asked: Path) -> Checkpoint | None:
+    """A checkpoint made for this request ends at its prefill, which no stored path passes through."""
+    if checkpoint is None or checkpoint.covers <= asked.end:
+        return checkpoint
+    edits = {position: edit for position, edit in checkpoint.edits.items() if position < asked.end}
+    return replace(checkpoint, anchor=asked.tip, covers=asked.end, edits=edits)

@@ -1,0 +1,107 @@
+"""What goes into the pipeline, what it carries along, and where its reply goes."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from foldline.context.budget import corrected
+from foldline.context.fitting import Fit, Frame
+from foldline.context.plan import Plan
+from foldline.errors import StoreError
+from foldline.history.conversations import Conversation
+from foldline.history.lease import Lease
+from foldline.history.reading import Reading
+from foldline.history.records import Answer, History, Instructions, Report
+from foldline.upstream.calls import Headers, Sender
+from foldline.upstream.routes import Route
+from foldline.wire.dialect import Dialect, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A request, and what its headers say."""
+
+    dialect: Dialect
+    request: Request
+    owner: str
+    sender: Sender = field(default_factory=Sender)
+    team_budget: int | None = None
+    conversation_id: str | None = None
+    user: str | None = None
+    history: History | None = None
+    budget: int | None = None
+    idempotency_key: str = ""
+    attempt: int | None = None  # As the client counts them, from 0.
+
+
+class Sink(Protocol):
+    """A reply is sent whole, or begun and then written. Writing raises ConnectionError once the client has left."""
+
+    def note(self, **fields: Any) -> None:
+        """Add to the request's log line."""
+
+    def send(self, status: int, headers: Headers, body: bytes) -> None: ...
+
+    async def begin(self, status: int, headers: Headers) -> None: ...
+
+    async def write(self, data: bytes) -> None: ...
+
+
+class Turn:
+    """Each step of the pipeline fills in its part."""
+
+    # Loading.
+    budget: int | None
+    digests: list[int]
+    request_digest = 0
+    own_instructions: Instructions
+    instructions: Instructions  # The prompt's: the request's own, or those kept for a new-turn client.
+    schema_tokens: int
+    conversation: Conversation
+    reading: Reading
+    frame: Frame
+    plan: Plan
+    lease: Lease | None = None
+    to_store = False  # Its conversation has been opened.
+    store_error: StoreError | None = None
+    replay: Answer | None = None  # It is a retry of this.
+    replaces = b""
+    repeats_head = False  # It is the head turn's request again, and a new turn.
+    # Fitting.
+    deadline: float | None  # For all its waiting on summaries. None: it may not wait.
+    fit: Fit
+    # Forwarding.
+    asked_usage = False  # We added the request for stream usage, so the client does not expect it.
+    # Saving.
+    saved_tip = b""
+    saving: asyncio.Task[Any] | None = None
+
+    def __init__(self, ask: Ask, route: Route) -> None:
+        self.ask = ask
+        self.route = route
+
+    @property
+    def prefill(self) -> bytes | None:
+        return self.reading.prefill.raw if self.reading.prefill else None
+
+    def report(self) -> Report:
+        frame, path, checkpoint = self.frame, self.reading.path, self.fit.checkpoint
+        return Report(
+            frame.tree.turns_on(path) + 1,
+            self.reading.history,
+            corrected(frame.overhead + path.tokens, frame.correction),
+            corrected(self.fit.tokens, frame.correction),
+            checkpoint.compaction if checkpoint else "none",
+            self.budget,
+        )
+
+
+def report_headers(report: Report, stored: bool = True) -> Headers:
+    headers = [
+        ("X-Foldline-Turn", str(report.turn)),
+        ("X-Foldline-History", report.history),
+        ("X-Foldline-History-Tokens", str(report.history_tokens)),
+        ("X-Foldline-Prompt-Tokens", str(report.prompt_tokens)),
+        ("X-Foldline-Compaction", report.compaction),
+    ]
+    return headers if stored else [*headers, ("X-Foldline-Stored", "false")]

@@ -1,0 +1,68 @@
+"""What goes to an upstream, and what comes back, whichever client carries it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from foldline.errors import UpstreamError
+
+Headers = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """What a caller's request adds to a call. It goes only to the upstream of the model that the caller asked for."""
+
+    key_headers: Headers = field(default_factory=list, repr=False)  # Empty for team and admin keys.
+    headers: Headers = field(default_factory=list, repr=False)
+    query: str = ""
+
+
+class Response(Protocol):
+    """Reading raises UpstreamError. Closing before the end cancels the call."""
+
+    status: int
+    headers: Headers  # Fit to relay: they describe the bytes that `read` gives.
+    is_stream: bool
+
+    async def read(self) -> bytes:
+        """The next bytes as they arrive, or none at the end."""
+
+    def close(self) -> None: ...
+
+
+class ReadResponse:
+    """A response whose body is already here."""
+
+    is_stream = False
+
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        self.status = status
+        self.headers = headers
+        self._body = body
+
+    async def read(self) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    def close(self) -> None:
+        pass
+
+
+async def read_all(response: Response) -> bytes:
+    """The whole body. The response is closed, whatever happens."""
+    try:
+        pieces = []
+        while piece := await response.read():
+            pieces.append(piece)
+        return b"".join(pieces)
+    finally:
+        response.close()
+
+
+def silent(timeout_s: float) -> UpstreamError:
+    message = f"The upstream was silent for {timeout_s:g} s. Raise `timeout` if its model needs longer."
+    return UpstreamError(message, code="upstream_timeout", status=504)
+
+
+def broken_off() -> UpstreamError:
+    return UpstreamError("The upstream broke off before its reply was complete. Try again.", code="upstream_broke_off")

@@ -1,0 +1,1 @@
+"""HTTP only: who is calling, the model endpoints, and /api."""

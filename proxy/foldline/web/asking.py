@@ -1,0 +1,103 @@
+"""Reads Foldline's own request headers."""
+
+import hashlib
+import re
+import uuid
+
+from aiohttp import web
+
+from foldline.errors import malformed
+from foldline.history.records import History
+from foldline.turn.turn import Ask
+from foldline.web.callers import Caller
+from foldline.wire.dialect import Dialect, Request
+
+_LONGEST = 256
+# The headers that apps send by themselves: a conversation's, and one that tells its subagents apart.
+_APP_HEADERS = (
+    ("x-claude-code-session-id", "x-claude-code-agent-id"),
+    ("thread-id", ""),
+    ("thread_id", ""),
+    ("x-openwebui-chat-id", ""),
+    ("x-session-id", ""),
+    ("x-session-affinity", ""),
+)
+# What a client sends when it has no value. Taken as an id, it would merge unrelated conversations.
+_UNFILLED = re.compile(r"|null|undefined|None|\{\{.*\}\}|\$\{.*\}")
+_HISTORIES: dict[str, History] = {"full": "full", "new": "new"}
+
+
+def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Request) -> Ask:
+    headers = http.headers
+    idempotency_key = text_header(http, "Idempotency-Key") or ""
+    conversation_id, history = text_header(http, "X-Conversation-Id"), None
+    if (told := headers.get("X-Foldline-History")) is not None:
+        history = _HISTORIES.get(told.strip().lower())
+        if history is None:
+            raise malformed("X-Foldline-History", "must be full or new")
+    if conversation_id == "new":
+        conversation_id = _minted(caller.owner, idempotency_key)
+    elif conversation_id is None and (conversation_id := _from_app(http)):
+        history = history or "full"
+    if history == "new" and conversation_id is None:
+        raise malformed("X-Conversation-Id", "is needed with X-Foldline-History: new")
+    budget = _number(headers.get("X-Foldline-Budget"))
+    if not budget and "X-Foldline-Budget" in headers:
+        raise malformed("X-Foldline-Budget", "must be a whole number of tokens, above 0")
+    return Ask(
+        dialect,
+        request,
+        caller.owner,
+        caller.sender,
+        caller.team_budget,
+        conversation_id,
+        text_header(http, "X-User-Id"),
+        history,
+        budget,
+        idempotency_key if conversation_id else "",
+        _number(headers.get("x-stainless-retry-count")),
+    )
+
+
+def text_header(http: web.Request, name: str) -> str | None:
+    value = http.headers.get(name)
+    if value is None:
+        return None
+    value = _as_text(value)
+    if _UNFILLED.fullmatch(value):
+        raise malformed(name, "is empty or was not filled in by the client. Give it a value, or leave it out")
+    if len(value) > _LONGEST:
+        raise malformed(name, f"must be at most {_LONGEST} characters")
+    return value
+
+
+def _as_text(value: str) -> str:
+    """Most clients send UTF-8; browsers and Python's requests send Latin-1."""
+    if value.isascii():
+        return value.strip()
+    sent = value.encode(errors="surrogateescape").strip()
+    try:
+        return sent.decode()
+    except UnicodeDecodeError:
+        return sent.decode("latin-1")
+
+
+def _from_app(http: web.Request) -> str | None:
+    for name, subagent_name in _APP_HEADERS:
+        if name in http.headers and not _UNFILLED.fullmatch(value := _as_text(http.headers[name])):
+            subagent = _as_text(http.headers.get(subagent_name, ""))
+            value = f"{value}/{subagent}" if subagent else value
+            return value if len(value) <= _LONGEST else hashlib.sha256(value.encode()).hexdigest()
+    return None
+
+
+def _minted(owner: str, idempotency_key: str) -> str:
+    """A retry must find the conversation that its first attempt began."""
+    seed = (
+        hashlib.sha256(f"{owner}\n{idempotency_key}".encode()).hexdigest()[:32] if idempotency_key else uuid.uuid4().hex
+    )
+    return f"conv_{seed}"
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"\s*[0-9]{1,12}\s*", text) else None

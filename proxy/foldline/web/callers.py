@@ -1,0 +1,59 @@
+"""Who is calling, and which of the request's headers may go upstream."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from foldline.errors import CallerError
+from foldline.owners import Owners
+from foldline.settings import ADMIN, KEY_HEADERS
+from foldline.upstream.calls import Sender
+from foldline.upstream.direct import HOP_HEADERS
+
+_KEPT_HERE = HOP_HEADERS | {
+    *KEY_HEADERS,
+    *("host", "accept-encoding", "expect", "cookie", "origin", "referer"),
+    *("x-conversation-id", "x-user-id", "idempotency-key"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    owner: str
+    sender: Sender
+    on_team: bool
+    team_budget: int | None
+
+    @property
+    def is_admin(self) -> bool:
+        return self.owner == ADMIN
+
+
+def identify(request: web.Request, owners: Owners) -> Caller:
+    headers, key_headers = [], []
+    for name, value in request.headers.items():
+        name = name.lower()
+        if name in KEY_HEADERS:
+            key_headers.append((name, value))
+        elif name not in _KEPT_HERE and not name.startswith(("x-foldline-", "sec-")) and value.isprintable():
+            headers.append((name, value))
+    key_headers.sort(key=lambda header: KEY_HEADERS.index(header[0]))
+    keys = [key for _, value in key_headers if (key := _without_scheme(value))]
+    # Some SDKs fill two key headers, one of them with a placeholder.
+    owner = next(filter(None, map(owners.named, keys)), None)
+    if owner:
+        key_headers = []
+    elif owners.teams or not all(map(str.isprintable, keys)):
+        raise CallerError(
+            "Send one of your team's keys as `Authorization: Bearer KEY`.", code="invalid_api_key", status=401
+        )
+    team = owners.teams.get(owner or "")
+    sender = Sender(key_headers, headers, request.rel_url.raw_query_string)
+    return Caller(
+        owner or owners.of(" ".join(dict.fromkeys(keys))), sender, team is not None, team.budget if team else None
+    )
+
+
+def _without_scheme(value: str) -> str:
+    scheme, _, rest = value.strip().partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else value.strip()

@@ -1,0 +1,97 @@
+"""The model endpoints: turns go to the pipeline, and the rest of /v1 passes through where that is safe."""
+
+import re
+from urllib.parse import quote
+
+from foldline.errors import CallerError
+from foldline.owners import Owners
+from foldline.turn.pipeline import Pipeline
+from foldline.upstream.direct import DirectClient
+from foldline.upstream.routes import Route, Routes
+from foldline.web.asking import ask_from
+from foldline.web.callers import identify
+from foldline.web.exchange import Exchange
+from foldline.wire import jsontext
+from foldline.wire.jsontext import JsonError
+
+# With the proxy's key, anything that the provider stores (files, batches, voices) would be shared between teams.
+_STATELESS = re.compile(
+    r"(GET|HEAD) models(/.+)?"
+    r"|POST (embeddings|moderations|audio/(speech|transcriptions|translations)|images/(generations|edits|variations))"
+)
+_FORM_MODEL = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n)*\r\n([ -~]{1,512})\r\n')
+
+
+class ModelEndpoints:
+    def __init__(self, owners: Owners, pipeline: Pipeline, routes: Routes, client: DirectClient) -> None:
+        self._owners, self._pipeline, self._routes, self._client = owners, pipeline, routes, client
+
+    async def turn(self, exchange: Exchange) -> None:
+        http = exchange.request
+        caller = identify(http, self._owners)
+        exchange.note(owner=caller.owner)
+        request = exchange.dialect.split_request(await exchange.body(), http.match_info.get("deployment"))
+        ask = ask_from(http, caller, exchange.dialect, request)
+        exchange.note(model=request.model, conversation=ask.conversation_id, stream=request.stream)
+        if ask.conversation_id:
+            exchange.headers.append(("X-Conversation-Id", ask.conversation_id))
+        await self._pipeline.run(ask, exchange)
+
+    async def pass_through(self, exchange: Exchange) -> None:
+        http, path = exchange.request, exchange.request.match_info["path"]
+        caller = identify(http, self._owners)
+        exchange.note(owner=caller.owner)
+        # An upstream may read such a path as another one, and so as a turn that no budget has checked.
+        if (
+            re.search(r"(^|/)\.{0,2}(/|$)|[\\%;]", path)
+            or path.lower() == exchange.dialect.endpoint
+            or "Upgrade" in http.headers
+        ):
+            raise not_found(exchange)
+        body = await exchange.body()
+        route = self._routes.for_model(_model_in(path, body))
+        listing = f"{http.method} {path}" == "GET models"
+        if listing and route.litellm:
+            models = [
+                {"id": name, "object": "model", "created": 0, "owned_by": "foldline"}
+                for name in self._routes.named_models()
+            ]
+            exchange.send_json(jsontext.dumps({"object": "list", "data": models}))
+            return
+        _check_passable(route, http.method, path)
+        response = await self._client.send(route, caller.sender, quote(path, safe="/:@"), body or None, http.method)
+        try:
+            await exchange.begin(response.status, response.headers)
+            while data := await response.read():
+                await exchange.write(data)
+        finally:
+            response.close()
+
+
+def not_found(exchange: Exchange) -> CallerError:
+    request = exchange.request
+    asked = f"{request.method} {request.rel_url.raw_path[:200]!a}"
+    message = f"Foldline does not serve {asked}. Chat is at POST /v1/chat/completions."
+    return CallerError(message, code="unknown_endpoint", status=404)
+
+
+def _check_passable(route: Route, method: str, path: str) -> None:
+    if route.litellm:
+        message = "This model goes through litellm, which serves chat alone. Give it an `upstream` to pass this on."
+        raise CallerError(message, code="not_passed_through", status=404)
+    if route.holds_key and not _STATELESS.fullmatch(f"{method} {path}"):
+        message = "With the proxy's own key, only models, embeddings, moderations, audio and images are passed through."
+        raise CallerError(message, code="not_passed_through", status=403)
+
+
+def _model_in(path: str, body: bytes) -> str:
+    if path.startswith("models/"):
+        return path.removeprefix("models/")[:512]
+    if body.startswith(b"--"):
+        found = _FORM_MODEL.search(body)
+        return found[1].decode() if found else ""
+    try:
+        model = jsontext.loads(jsontext.fields(body).get("model", b"null"))
+    except JsonError:
+        return ""
+    return model[:512] if isinstance(model, str) else ""

@@ -1,0 +1,66 @@
+"""Describes /api in OpenAPI 3.1, from its operations and their types."""
+
+from typing import Any
+
+import msgspec
+
+from foldline import __version__
+from foldline.web.api import Operation
+
+_PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
+    "id": ({"type": "string"}, "The conversation's id, percent-encoded."),
+    "offset": ({"type": "integer", "minimum": 0}, "Rows to skip."),
+    "limit": ({"type": "integer", "minimum": 1}, "The most rows to give."),
+    "owner": ({"type": "string"}, "For the admin key: whose conversation."),
+    "branch": ({"type": "string"}, "A branch's id, in place of the head."),
+    "model": (
+        {"type": "string"},
+        "The model that writes the summary, unless summary.model is set. Default: the last turn's.",
+    ),
+}
+
+
+class Problem(msgspec.Struct):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class Error(msgspec.Struct):
+    error: Problem
+
+
+def describe(operations: list[Operation]) -> dict[str, Any]:
+    types = [Error, *(operation.returns for operation in operations)]
+    (error, *results), schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    paths: dict[str, dict[str, Any]] = {}
+    for operation, result in zip(operations, results, strict=True):
+        paths.setdefault(operation.path, {})[operation.method.lower()] = {
+            "operationId": operation.run.__name__.strip("_"),
+            "summary": operation.run.__doc__,
+            "parameters": [_parameter(name, f"{{{name}}}" in operation.path) for name in operation.parameters],
+            "responses": {"200": _response("Done.", result), "default": _response("What to change.", error)},
+        }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Foldline", "version": __version__},
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "security": [{"key": []}, {}],
+    }
+
+
+def _parameter(name: str, in_path: bool) -> dict[str, Any]:
+    schema, description = _PARAMETERS[name]
+    return {
+        "name": name,
+        "in": "path" if in_path else "query",
+        "required": in_path,
+        "schema": schema,
+        "description": description,
+    }
+
+
+def _response(description: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}

@@ -1,0 +1,23 @@
+"""The adapter for OpenAI's chat completions."""
+
+from foldline.wire.chat import editing, messages, replies, requests, streams
+
+
+class Chat:
+    name = "chat"
+    endpoint = "chat/completions"
+
+    split_request = staticmethod(requests.split_request)
+    join_request = staticmethod(requests.join_request)
+    plain_request = staticmethod(requests.plain_request)
+    refused_addition = staticmethod(requests.refused_addition)
+    view = staticmethod(messages.view)
+    user_message = staticmethod(editing.user_message)
+    result_message = staticmethod(editing.result_message)
+    rewrite = staticmethod(editing.rewrite)
+    unsigned = staticmethod(editing.unsigned)
+    read_reply = staticmethod(replies.read_reply)
+    replay = staticmethod(replies.replay)
+    error_body = staticmethod(replies.error_body)
+    error_event = staticmethod(replies.error_event)
+    read_stream = staticmethod(streams.read_stream)

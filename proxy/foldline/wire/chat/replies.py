@@ -1,0 +1,104 @@
+"""Reads a chat completion, and writes one again from the history."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from foldline.errors import RequestError
+from foldline.wire import sse
+from foldline.wire.chat.messages import parts
+from foldline.wire.dialect import Reply, Request, Usage
+from foldline.wire.jsontext import JsonError, dumps, loads
+
+
+def read_reply(body: bytes, prefill: bytes | None = None) -> Reply | None:
+    try:
+        return reply_from(loads(body), prefill)
+    except JsonError:
+        return None
+
+
+def reply_from(completion: Any, prefill: bytes | None) -> Reply | None:
+    choices = completion.get("choices") if isinstance(completion, dict) else None
+    if not choices or not isinstance(choices, list) or not all(isinstance(choice, dict) for choice in choices):
+        return None
+    first = next((choice for choice in choices if not choice.get("index")), choices[0])
+    served = first.get("message")
+    if not isinstance(served, dict) or first.get("finish_reason") == "error":
+        return None
+    kept = _fit_to_send_back(served, first.get("finish_reason"), prefill)
+    # The envelope holds the message only where the history's differs from it.
+    rest = [{**choice, "message": None} if choice is first and kept == served else choice for choice in choices]
+    return Reply(
+        [dumps(kept)],
+        dumps({**completion, "choices": rest}),
+        read_usage(completion.get("usage")),
+        cut_off=first.get("finish_reason") in ("length", "content_filter") or bool(served.get("refusal")),
+    )
+
+
+def read_usage(usage: object) -> Usage | None:
+    if not isinstance(usage, dict):
+        return None
+    details = usage.get("prompt_tokens_details")
+    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
+    counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+    return Usage(*(count if isinstance(count, int) and 0 < count < 2**40 else 0 for count in counts))
+
+
+def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> bytes:
+    completion = loads(envelope)
+    for choice in completion["choices"]:
+        choice["message"] = choice.get("message") or loads(messages[0])
+    if not request.stream:
+        return dumps(completion)
+    usage = completion.pop("usage", None)
+    chunk = {**completion, "object": "chat.completion.chunk"}
+    chunks = []
+    for position, choice in enumerate(completion["choices"]):
+        delta, index = choice["message"], choice.get("index", position)
+        for number, call in enumerate(delta.get("tool_calls") or ()):
+            call["index"] = number
+        chunks.append({**chunk, "choices": [{"index": index, "delta": delta, "finish_reason": None}]})
+        ending = choice.get("finish_reason") or "stop"
+        chunks.append({**chunk, "choices": [{"index": index, "delta": {}, "finish_reason": ending}]})
+    if usage and request.wants_usage:
+        chunks.append({**chunk, "choices": [], "usage": usage})
+    return b"".join(map(sse.event, [*map(dumps, chunks), b"[DONE]"]))
+
+
+def error_body(error: RequestError) -> bytes:
+    return dumps({"error": {"message": error.message, "type": error.type, "param": error.param, "code": error.code}})
+
+
+def error_event(error: RequestError) -> bytes:
+    return sse.event(error_body(error))
+
+
+def _fit_to_send_back(served: dict[str, Any], ending: object, prefill: bytes | None) -> dict[str, Any]:
+    """Providers refuse some of their own replies as input: half a call, an empty tool_calls, or nothing at all."""
+    kept = {**served, "role": "assistant"}
+    if ending in ("length", None) and isinstance(kept.get("tool_calls"), list):
+        kept["tool_calls"] = [call for call in kept["tool_calls"] if not _is_half(call, cut_off=bool(ending))]
+    if not kept.get("tool_calls"):
+        kept.pop("tool_calls", None)
+        if kept.get("content") is None and not (kept.get("function_call") or kept.get("audio") or kept.get("refusal")):
+            kept["content"] = ""
+    if prefill and (begun := loads(prefill).get("content")):
+        rest = kept.get("content") or ""
+        if isinstance(begun, str) and isinstance(rest, str):
+            kept["content"] = rest if rest.startswith(begun) else begun + rest  # Some servers repeat the prefill.
+        else:
+            kept["content"] = parts(begun) + parts(rest or None)
+    return kept
+
+
+def _is_half(call: Any, cut_off: bool) -> bool:
+    function = call.get("function") if isinstance(call, dict) else None
+    arguments = function.get("arguments") if isinstance(function, dict) else None
+    if not isinstance(arguments, str) or not (arguments or cut_off):
+        return False
+    try:
+        loads(arguments.encode())
+    except JsonError:
+        return True
+    return False

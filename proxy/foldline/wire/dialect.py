@@ -1,0 +1,105 @@
+"""What the pipeline needs from a model API. Each API has one adapter, and the pipeline knows no other detail of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from foldline.errors import RequestError
+from foldline.wire.jsontext import Json
+from foldline.wire.message import View
+
+
+class Request(Struct, frozen=True):
+    """A client's request, split but not parsed."""
+
+    body: bytes
+    fields: dict[str, Json]
+    model: str
+    instructions: list[Json]
+    messages: list[Json]
+    schemas: dict[str, Json]  # Fields beside the messages that the model reads, such as tools.
+    stream: bool = False
+    wants_usage: bool = False
+    reply_limit: int | None = None
+    choices: int = 1
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    cached_tokens: int = 0
+
+
+class Reply(Struct, frozen=True):
+    messages: list[bytes]  # As they go into the history.
+    envelope: bytes  # The rest of the response, from which `replay` rebuilds it.
+    usage: Usage | None = None
+    cut_off: bool = False
+
+
+class Events(Struct, frozen=True):
+    """Bytes to relay. `finishing` begins with the event that completes the reply, and waits until that is stored."""
+
+    early: bytes
+    finishing: bytes = b""
+
+
+class StreamReader(Protocol):
+    usage: Usage | None
+    finished: bool
+    failed: bool  # The upstream sent an error event.
+    amended: bool  # More of the reply came after the event that finished it.
+
+    def feed(self, data: bytes) -> Events:
+        """Take bytes as they arrive; empty bytes mark the end."""
+
+    def reply(self) -> Reply | None: ...
+
+    def delivered_text(self) -> Reply | None:
+        """The reply so far without its calls, if it has any text."""
+
+
+class Dialect(Protocol):
+    name: str
+    endpoint: str  # Below an upstream's base URL.
+
+    def split_request(self, body: bytes, model: str | None = None) -> Request:
+        """Raises CallerError. `model` is the one that the URL names, if any."""
+
+    def view(self, message: Json) -> View:
+        """Raises JsonError."""
+
+    def join_request(self, request: Request, prompt: list[Json] | None, ask_usage: bool) -> bytes:
+        """`request` with `prompt` for its instructions and messages, or with its own if that is None."""
+
+    def plain_request(
+        self, model: str, instructions: str, text: str, limit: int | None, params: Mapping[str, Any]
+    ) -> bytes:
+        """A call of our own, which inherits nothing from any client's."""
+
+    def refused_addition(self, error: bytes) -> bool:
+        """Whether an error blames a field that we may have added: the request for usage, or our reply limit."""
+
+    def read_reply(self, body: bytes, prefill: bytes | None = None) -> Reply | None:
+        """None if `body` holds no reply. The history gets a prefill and its continuation as one message."""
+
+    def read_stream(self, request: Request, prefill: bytes | None, hide_usage: bool) -> StreamReader: ...
+
+    def replay(self, request: Request, envelope: bytes, messages: Sequence[bytes]) -> bytes:
+        """A stored reply, as a body or as a stream's events."""
+
+    def user_message(self, preface: str, messages: Sequence[bytes]) -> bytes:
+        """One user message that says `preface` and then all that `messages` say."""
+
+    def result_message(self, call_id: str, text: str) -> bytes: ...
+
+    def rewrite(self, message: bytes, change: Callable[[str], str]) -> bytes:
+        """`message` with each of its texts passed through `change`, and a label for each attachment."""
+
+    def unsigned(self, message: bytes) -> bytes:
+        """`message` without its signed thinking."""
+
+    def error_body(self, error: RequestError) -> bytes: ...
+
+    def error_event(self, error: RequestError) -> bytes: ...

@@ -1,0 +1,45 @@
+"""A message stays the JSON that it arrived as. These are the two thin views of it that the rest of Foldline uses."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+
+class Attachment(Struct, frozen=True):
+    kind: str
+    tokens: int
+
+
+class View(Struct, frozen=True):
+    """What a message says. It is made by parsing, so it is used once and not kept."""
+
+    role: Role
+    text: str
+    meaning: bytes  # Equal for a message and any client's echo of it. Stored ids derive from it.
+    calls: tuple[Call, ...] = ()
+    answers: tuple[str, ...] = ()  # The ids of the calls whose result it holds.
+    attachments: tuple[Attachment, ...] = ()
+    unsaid: str = ""  # Text that takes room in a prompt without being part of the meaning, such as reasoning.
+    signed: bool = False  # It holds thinking that is valid only after the very prompt that produced it.
+
+
+class Message(Struct, frozen=True, array_like=True, gc=False):
+    """A message with all that a later turn needs to know without parsing it. Part of the stored format."""
+
+    raw: bytes
+    digest: int  # Of `raw`.
+    role: Role
+    meaning: bytes
+    tokens: int
+    attachment_tokens: int = 0
+    calls: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
+    signed: bool = False

@@ -1,0 +1,107 @@
+"""Random conversations with edits, retries, cold replicas and a failing summariser, through real servers."""
+
+import asyncio
+import random
+from contextlib import AsyncExitStack
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foldline.app import serving
+from foldline.settings import Settings
+from tests.support.model import Model, error, held
+from tests.support.strictness import text_of
+from tests.support.talk import Client, assistant, calls, result, system, user, words
+
+SIZES = st.sampled_from([1, 10, 40, 40, 120, 120, 300, 700, 3000])
+STEPS = st.fixed_dictionaries(
+    {
+        "size": SIZES,
+        "reply": st.one_of(SIZES, st.lists(SIZES, min_size=1, max_size=3)),  # A text, or calls with these results.
+        "event": st.sampled_from([None] * 6 + ["edit", "fail first", "retry", "small budget", "large budget"]),
+        "replica": st.integers(0, 2),
+        "stream": st.booleans(),
+    }
+)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(STEPS, min_size=25, max_size=50),
+    st.booleans(),
+    st.sampled_from([600, 1200, 2500]),
+    st.sampled_from([0, 0, 0.3, 1]),
+    st.sampled_from([None, None, 9]),
+)
+def test_prompts_fit_and_are_valid_and_the_history_is_whole(tmp_path_factory, steps, resend, budget, failing, most):
+    asyncio.run(play(tmp_path_factory.mktemp("property"), steps, resend, budget, failing, most))
+
+
+async def play(folder, steps, resend, budget, failing, most):
+    chance = random.Random(0)
+
+    def summarise(call):
+        if chance.random() >= failing:
+            return words(chance.choice([5, 60, 900]))
+        return chance.choice([lambda _: error(500), assistant(""), held(asyncio.Event())])
+
+    async with AsyncExitStack() as stack:
+        model = await stack.enter_async_context(Model())
+        model.summarise = summarise
+        replicas = []
+        for cache_mb in (64, 64, 1):
+            summary = {"deadline": "50ms", "max_messages": most}
+            values = Settings(
+                upstream=model.url, port=0, data_dir=folder, summary=summary, cache_mb=cache_mb, stop_grace=0
+            )
+            replicas.append(Client(f"http://127.0.0.1:{(await stack.enter_async_context(serving(values))).port}"))
+            stack.push_async_callback(replicas[-1].http.close)
+
+        history, results = [], []
+        for number, step in enumerate(steps):
+            proxy, event, before = replicas[step["replica"]], step["event"], history
+            if (
+                event == "edit"
+                and resend
+                and (turns := [at for at, m in enumerate(history) if at and m["role"] == "user"])
+            ):
+                before, new = history[: chance.choice(turns)], None
+            else:
+                new = results
+            new = new or [user(f"Turn {number}: {words(step['size'], number)}")]
+            sizes = step["reply"] if isinstance(step["reply"], list) else []
+            ids = [f"call_{number}_{at}" for at in range(len(sizes))]
+            reply = calls(*ids) if ids else assistant(f"Reply {number}: {words(step['reply'], -number)}")
+            limit = {"small budget": budget // 2, "large budget": budget * 3}.get(event, budget)
+
+            def send(attempt, proxy=proxy, limit=limit, step=step, messages=[*before, *new] if resend else new):  # noqa: B008
+                headers = {
+                    "X-Foldline-Budget": str(limit),
+                    "X-Foldline-History": "full" if resend else None,
+                    "x-stainless-retry-count": str(attempt),
+                }
+                return proxy.say(system("Be brief."), *messages, headers=headers, stream=step["stream"])
+
+            calls_before, model.answer = len(model.turns), reply
+            if event == "fail first":
+                model.script.append(error(500))
+                await send(0)
+                model.script.clear()
+            served = await send(int(event == "fail first"))
+            request = next(message for message in reversed([*before, *new]) if message["role"] == "user")
+            if served.status != 200:
+                assert served.error["code"] == "context_length_exceeded"
+                assert len(request["content"].split()) > limit - 200
+                continue
+            if event == "retry":
+                assert (await send(1, replicas[0])).status == 200
+                assert len(model.turns) == calls_before + 1
+            assert not model.refused
+            assert all(call.tokens <= limit for call in model.turns[calls_before:])
+            assert any(text_of(message).endswith(request["content"]) for message in model.last.messages)
+            assert model.last.messages[-1]["role"] == new[-1]["role"]
+            history = [*before, *new, reply]
+            results = [result(id, words(size, id)) for id, size in zip(ids, sizes, strict=True)]
+
+        for proxy in replicas:
+            assert (await proxy.history() or []) == history

@@ -1,0 +1,143 @@
+"""One suite for every back end."""
+
+import asyncio
+import sqlite3
+import time
+
+import pytest
+
+from foldline.errors import SetupError
+from foldline.store import store_at
+from foldline.store.interface import Cursor, Key, Outcome, Write
+from tests.support.processes import RedisServer, free_port
+from tests.support.talk import until
+
+KEY = Key("space", "ann", "}{ a name")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with RedisServer(
+        tmp_path_factory.mktemp("cluster"), "--cluster-enabled", "yes", "--cluster-port", str(free_port())
+    ) as server:
+        server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        server.client.config_set("cluster-announce-ip", "127.0.0.1")
+        for _ in range(200):
+            if "ok" in str(server.client.execute_command("CLUSTER", "INFO"))[:30]:
+                break
+            time.sleep(0.05)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def sentinel(tmp_path_factory, shared_redis):
+    folder = tmp_path_factory.mktemp("sentinel")
+    (config := folder / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {shared_redis.port} 1\n")
+    with RedisServer(folder, str(config), "--sentinel") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "memory", "redis", "cluster", "sentinel"])
+async def store(request, tmp_path):
+    url = {"sqlite": str(tmp_path / "a" / "store.db"), "memory": "memory://"}.get(request.param)
+    if request.param == "cluster":
+        (server := request.getfixturevalue("cluster")).client.flushall()
+        url = f"redis+cluster://127.0.0.1:{server.port}"
+    elif not url:
+        url = request.getfixturevalue("redis_server").url
+    if request.param == "sentinel":
+        url = f"redis+sentinel://127.0.0.1:{request.getfixturevalue('sentinel').port}/main/0"
+    yield (store := store_at(url))
+    await store.close()
+
+
+async def append(store, *entries, key=KEY, **fields):
+    cursor = (await store.open(key, Cursor())).cursor
+    write = Write(list(entries), b"state " + entries[-1], **fields)
+    assert await store.commit(key, cursor, write) is Outcome.DONE
+    return Cursor(cursor.length + len(entries), write.stamp)
+
+
+async def test_a_reader_gets_what_it_lacks_and_a_fresh_one_starts_at_the_bookmark(store):
+    first = await append(store, b"a", b"\x00\xff", cover=b"cover")
+    last = await append(store, b"c", b"d", bookmark=1)
+    assert await store.open(KEY, first) == (last, True, False, [b"c", b"d"], b"state d", b"cover")
+    assert (await store.open(KEY, last)).entries == []
+    assert (await store.open(KEY, Cursor())).entries == [b"\x00\xff", b"c", b"d"]
+    assert await store.read(KEY, last, 0, 1) == [b"a"]
+
+
+async def test_a_commit_lands_once_and_only_at_its_cursor(store):
+    write = Write([b"a"], b"")
+    assert [await store.commit(KEY, Cursor(), write) for _ in range(2)] == [Outcome.DONE] * 2
+    await append(store, b"b")
+    assert await store.commit(KEY, Cursor(), write) is Outcome.DONE
+    assert await store.commit(KEY, Cursor(), Write([b"late"], b"")) is Outcome.MOVED
+    assert (await store.open(KEY, Cursor())).entries == [b"a", b"b"]
+
+
+async def test_of_racing_commits_one_wins(store):
+    outcomes = await asyncio.gather(*(store.commit(KEY, Cursor(), Write([b"%d" % n], b"")) for n in range(150)))
+    assert (await store.open(KEY, Cursor())).entries == [b"%d" % outcomes.index(Outcome.DONE)]
+    assert outcomes.count(Outcome.DONE) == 1
+
+
+async def test_no_copy_outlives_a_deletion(store):
+    old = await append(store, b"a")
+    assert [await store.delete(KEY), await store.delete(KEY)] == [True, False]
+    assert not (await store.open(KEY, old)).follows
+    await append(store, b"other")
+    page = await store.open(KEY, old)
+    assert (page.follows, page.entries, await store.read(KEY, old, 0, 1)) == (False, [b"other"], None)
+    assert (await store.commit(KEY, old, Write([b"b"], b"")), await store.delete(KEY, old)) == (Outcome.MOVED, False)
+
+
+async def test_a_lease_has_one_holder_until_its_commit_or_release(store):
+    assert [(await store.open(KEY, Cursor(), token)).leased for token in (b"a", b"b", b"a")] == [True, False, True]
+    await store.release(KEY, b"b")
+    assert await store.commit(KEY, Cursor(), Write([b"b"], b""), b"b") is Outcome.LEASE_LOST
+    assert await store.commit(KEY, Cursor(), Write([b"a"], b""), b"a") is Outcome.DONE
+    assert (await store.open(KEY, Cursor(), b"b")).leased
+    await store.release(KEY, b"b")
+    await store.renew(KEY, b"b")
+    assert (await store.open(KEY, Cursor(), b"c")).leased
+
+
+async def test_listing_is_by_owner_and_latest_first(store):
+    for owner, name in (("ann", "a"), ("bob", "a"), ("ann", "ab"), ("ann", "a")):
+        await append(store, b"x", key=Key("space", owner, name))
+        await asyncio.sleep(0.002)
+    await append(store, b"x", key=Key("space", "ann", "hidden"), listed=False)
+    assert [row.key.name for row in await store.rows("space", "ann", 0, 10)] == ["a", "ab"]
+    assert await store.rows("space", None, 2, 10) == [(Key("space", "bob", "a"), b"state x")]
+    assert (sorted(await store.owners("space", "a")), await store.rows("other", None, 0, 10)) == (["ann", "bob"], [])
+
+
+async def test_an_expired_log_is_gone_and_opening_puts_expiry_off(store):
+    kept = Key("space", "ann", "kept")
+    await append(store, b"a", key=kept, ttl_ms=500)
+    await store.open(kept, Cursor(), ttl_ms=60_000)
+    await append(store, b"a", ttl_ms=500)
+
+    async def gone():
+        return not (await store.open(KEY, Cursor())).entries
+
+    await until(gone)
+    assert [row.key for row in await store.rows("space", None, 0, 10)] == [kept]
+    await store.sweep()
+    assert (await append(store, b"afresh")).length == 1
+
+
+async def test_twenty_thousand_entries_go_in_one_commit(store):
+    await append(store, *(entries := [b"%d" % n for n in range(20_000)]))
+    assert (await store.open(KEY, Cursor())).entries == entries
+
+
+async def test_a_newer_format_and_a_foreign_file_are_refused(redis_server, tmp_path):
+    redis_server.client.set("foldline:format", 99)
+    sqlite3.connect(tmp_path / "other.db").executescript("CREATE TABLE t (x)").connection.close()
+    for url, reason in ((redis_server.url, "Upgrade"), (str(tmp_path / "other.db"), "another program")):
+        store = store_at(url)
+        with pytest.raises(SetupError, match=reason):
+            await store.check()
+        await store.close()
