@@ -29,28 +29,30 @@ from tests.support.talk import assistant, user, words
 MESSAGE_TOKENS = 200
 ROUNDS = 3
 # Messages at the start, turns in a conversation, conversations in a round, and how the client talks.
+# The new-turn cases have a budget that both outgrow, so that their prompts are alike.
 CASES = {
     "200": (1, 4, 40, {}),
     "20k": (101, 10, 10, {}),
     "200k": (1001, 40, 1, {}),
     "stream": (1, 4, 15, {"stream": True}),
-    "new turn, 100 stored": (101, 20, 6, {"resend": False}),
-    "new turn, 10,000 stored": (10_001, 120, 1, {"resend": False}),
+    "new turn, 100 stored": (101, 30, 4, {"resend": False, "budget": 16_000}),
+    "new turn, 10,000 stored": (10_001, 120, 1, {"resend": False, "budget": 16_000}),
 }
 _serial = itertools.count()
 
 
 class Conversation:
-    def __init__(self, proxy, messages, stream=False, resend=True):
+    def __init__(self, proxy, messages, stream=False, resend=True, budget=None):
+        self._headers = {"X-Foldline-Budget": str(budget)} if budget else {}
         self._proxy, self._stream, self._resend, self._id = proxy, stream, resend, f"c{next(_serial)}"
         roles = itertools.cycle((user, assistant))
         self._sent = [json.dumps(next(roles)(words(MESSAGE_TOKENS, next(_serial)))) for _ in range(messages - 1)]
 
-    async def turn(self, headers=()):
+    async def turn(self):
         self._sent.append(json.dumps(user(words(MESSAGE_TOKENS, next(_serial)))))
         body = f'{{"model": "m", "stream": {json.dumps(self._stream)}, "messages": [{", ".join(self._sent)}]}}'
         served = await self._proxy.send(
-            "POST", "/v1/chat/completions", body, id=self._id, key=proxies.KEY, headers=headers
+            "POST", "/v1/chat/completions", body, id=self._id, key=proxies.KEY, headers=self._headers
         )
         assert served.status == 200, served.raw
         self._sent = [*self._sent, json.dumps(assistant(REPLY))] if self._resend else []

@@ -1,5 +1,6 @@
 """Who a key is. An owner is a team's name, or stands for one caller's key without giving it away."""
 
+import functools
 import hashlib
 import os
 import secrets
@@ -9,6 +10,7 @@ from foldline.errors import SetupError
 from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings, TeamSettings
 
 
+@functools.lru_cache(1024)
 def _hashed(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
 

@@ -32,7 +32,7 @@ def serve(
     settings = load(
         config, host=host, port=port, upstream=upstream, store=store, budget=budget, summary_model=summary_model
     )
-    log.to_stderr(settings.log_level)
+    log.set_up(settings.log_level)
     if sys.platform == "win32":
         asyncio.run(_serve(settings))
     else:
@@ -60,6 +60,7 @@ async def _serve(settings: "Settings") -> None:
         signal.signal(number, on_signal)
     async with serving(settings) as started:
         gc.freeze()
+        gc.set_threshold(20_000)  # A turn leaves little cyclic garbage, and large requests set off the default.
         gc.enable()
         print(_banner(settings, started), flush=True)
         await stop.wait()

@@ -120,14 +120,14 @@ class Summaries:
     async def _summarise(self, job: Job) -> bool:
         conversation, tree, path = job.conversation, job.tree, job.path
         await self._conversations.refresh(conversation)
+        if not _deepest(tree, path, job.cut):
+            await self._conversations.load_whole(conversation)
+        if conversation.tree is not tree:
+            return False
         if len(tree.summaries_on(path)) > job.seen:
             return True  # Another replica got there first; the caller plans again.
         if path.start and not _deepest(tree, path, job.cut):
-            await self._conversations.load_whole(conversation)
-            if conversation.tree is tree:
-                path = Path(WHOLE, tree.path_to(path.base.id).nodes + path.nodes)
-        if conversation.tree is not tree:
-            return False
+            path = Path(WHOLE, tree.path_to(path.base.id).nodes + path.nodes)
         async for summary in self._summariser.extend(
             job.patron, path, _deepest(tree, path, job.cut), job.cut, job.share
         ):

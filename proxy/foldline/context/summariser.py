@@ -116,7 +116,7 @@ class Summariser:
         piece, piece_tokens, left = await asyncio.to_thread(left.take, room - self._meter.count(notes))
         wanted = max(40, min(piece_tokens // 6, share // 2))
         text = (_ADD if notes else _BEGIN).format(notes=notes, piece=piece, words=_words(wanted))
-        added = await self._ask(patron, text, wanted, spent)
+        added = await self._ask(patron, text, piece_tokens + self._meter.count(notes), wanted, spent)
         return await self._within(patron, f"{notes}\n{added}".strip(), share, room, spent), left
 
     async def _within(self, patron: Patron, notes: str, share: int, room: int, spent: list[Usage]) -> str:
@@ -124,7 +124,7 @@ class Summariser:
         if self._meter.count(notes) <= share:
             return notes
         text = _CONDENSE.format(notes=await self._trimmed(notes, room), words=_words(share // 2))
-        return await self._trimmed(await self._ask(patron, text, share // 2, spent), share)
+        return await self._trimmed(await self._ask(patron, text, self._meter.count(text), share // 2, spent), share)
 
     async def _trimmed(self, notes: str, tokens: int) -> str:
         if self._meter.count(notes) <= tokens:
@@ -145,9 +145,9 @@ class Summariser:
             return max(patron.budget or _USUAL_PROMPT_TOKENS, _LEAST_PROMPT_TOKENS)
         return min(int(window_budget(window, None) * _TOKENIZER_MARGIN), max(patron.budget or 0, _USUAL_PROMPT_TOKENS))
 
-    async def _ask(self, patron: Patron, text: str, wanted: int, spent: list[Usage]) -> str:
+    async def _ask(self, patron: Patron, text: str, text_tokens: int, wanted: int, spent: list[Usage]) -> str:
         (route, sender), dialect, window = self._route(patron), patron.dialect, await self._window(patron)
-        tokens = await asyncio.to_thread(self._meter.count, text) + self._fixed_tokens
+        tokens = text_tokens + self._fixed_tokens
         limit: int | None = 2 * wanted + _REASONING_TOKENS
         if limit and window and window.shared:
             limit = min(limit, max(window.tokens - int(tokens / _TOKENIZER_MARGIN), wanted))
@@ -171,7 +171,7 @@ class Summariser:
             raise _OverflowError("the model's window overflowed")
         if response.status in (400, 422) and limit and (dialect.refused_addition(answer) or b"max_tokens" in answer):
             self._refuse_limits.add(route.model)
-            return await self._ask(patron, text, wanted, spent)
+            return await self._ask(patron, text, text_tokens, wanted, spent)
         if response.status != 200:
             raise SummaryError(f"the upstream answered {response.status}")
         reply = dialect.read_reply(answer)

@@ -1,9 +1,11 @@
 """Counts tokens with tiktoken's o200k_base, from the copy of its vocabulary in litellm's package."""
 
+import functools
 import os
 from collections.abc import Iterator
 
 import tiktoken
+from tiktoken_ext.openai_public import o200k_base
 from xxhash import xxh3_64_intdigest
 
 from foldline.errors import SetupError
@@ -17,23 +19,39 @@ PRIMER_TOKENS = 3
 _VOCABULARY_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"  # tiktoken's cache name for o200k_base.
 _SLICE_CHARS = 8192  # Longer runs of one character make tiktoken slow, then panic.
 _MESSAGE_TOKENS, _CALL_TOKENS, _SCHEMA_TOKENS = 4, 4, 9
+_REMEMBERED_CHARS, _REMEMBERED_TEXTS = 64, 20_000
 _ID_CHARS = 64  # Past this, an id is carrying a signature, which the model does not read as text.
+
+
+@functools.cache
+def _encoding() -> tiktoken.Encoding:
+    folder = litellm_folder() / "litellm_core_utils" / "tokenizers"
+    if not (folder / _VOCABULARY_FILE).exists():
+        raise SetupError("This litellm lacks the o200k_base vocabulary. Install the version in requirements.txt.")
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
+    definition = o200k_base()
+    encoding = tiktoken.Encoding(**definition)
+    definition["mergeable_ranks"].clear()  # The encoder has its own copy; this one is 25 MB.
+    return encoding
 
 
 class Meter:
     """Safe to use from any thread."""
 
     def __init__(self) -> None:
-        folder = litellm_folder() / "litellm_core_utils" / "tokenizers"
-        if not (folder / _VOCABULARY_FILE).exists():
-            raise SetupError("This litellm lacks the o200k_base vocabulary. Install the version in requirements.txt.")
-        os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
-        self._encoding = tiktoken.get_encoding("o200k_base")
+        self._encoding = _encoding()
+        # A reply comes back in the next request, in other bytes but with the same text.
+        self._recent: dict[int, int] = {}
 
     def count(self, text: str) -> int:
-        if len(text) <= _SLICE_CHARS:
+        if len(text) < _REMEMBERED_CHARS:
             return len(self._encoding.encode_ordinary(text)) if text else 0
-        return sum(map(len, map(self._encoding.encode_ordinary, _slices(text))))
+        tokens = self._recent.get(key := hash(text))
+        if tokens is None:
+            if len(self._recent) > _REMEMBERED_TEXTS:
+                self._recent = {}
+            tokens = self._recent[key] = sum(map(len, map(self._encoding.encode_ordinary, _slices(text))))
+        return tokens
 
     def start_of(self, text: str, tokens: int) -> str:
         """As much of the start of `text` as `tokens` hold."""

@@ -26,19 +26,19 @@ class Transcript:
         entries: list[str] = []
         position, begun, used = self.start, self.begun, 0
         while position < self.stop:
-            entry = begun or self._entry(position)
-            part = self._meter.start_of(entry, tokens - used - 1)
-            if part != entry and entries:
+            entry, size = (begun, tokens) if begun else self._entry(position)
+            if used + size >= tokens and entries:
                 break
+            part = entry if size < tokens else self._meter.start_of(entry, tokens - 1)
             entries.append(part)
-            used += self._meter.count(part) + 1
+            used += size + 1 if size < tokens else self._meter.count(part) + 1
             if part != entry:
-                begun = f"[{position + 1}, continued] {entry[len(part) :]}"
+                begun = f"[continued] {entry[len(part) :]}"
                 break
             position, begun = position + 1, ""
         return "\n".join(entries), used, Transcript(self._path, position, self.stop, self._meter, self._dialect, begun)
 
-    def _entry(self, position: int) -> str:
+    def _entry(self, position: int) -> tuple[str, int]:
         message = self._path[position]
         view = self._dialect.view(message.raw)
         text = (
@@ -50,4 +50,6 @@ class Transcript:
         extras += [
             f"[calls {call.name}: {self._masker.clip(call.arguments, _ARGUMENTS_TOKENS)}]" for call in view.calls
         ]
-        return " ".join(filter(None, [f"{view.role}:", text, *extras]))
+        entry = " ".join(filter(None, [f"{view.role}:", text, *extras]))
+        is_plain = text is view.text and not (extras or view.unsaid)
+        return entry, message.tokens if is_plain else self._meter.count(entry)

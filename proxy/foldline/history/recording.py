@@ -54,10 +54,11 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
     # A second root is a side request, such as for a title, until a later request builds on its reply.
     if state.root not in (b"", path.root) and not turns_before:
         return Change(entries, state)
+    base, bookmark = _base_after(tree, turn)
     state = replace(
-        with_base(
-            state, tree, path, turn.checkpoint, turn.excess, turn.digests if turn.reading.history == "full" else []
-        ),
+        state,
+        base=base,
+        bookmark=bookmark,
         head=path.tip,
         root=path.root,
         messages=path.end,
@@ -74,20 +75,20 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
     return Change(entries, state, turn.instructions if changed else None)
 
 
-def with_base(
-    state: State, tree: Tree, path: Path, checkpoint: Checkpoint | None, excess: int, digests: list[int]
-) -> State:
-    """Note where the next turn along `path` may start reading."""
-    count = checkpoint.fold.at if checkpoint else 0
+def _base_after(tree: Tree, turn: Answered) -> tuple[Base, int]:
+    """Where the next turn along this path may start reading: in the path, and in the log."""
+    path, before = turn.path, tree.state.base
+    count = turn.checkpoint.fold.at if turn.checkpoint else 0
     if not count:
-        return replace(state, base=WHOLE, bookmark=0)
-    base_id = path.id_after(count)
-    if base_id == state.base.id:
-        excess = min(excess, state.base.excess)
-    resent = digest_of(digests[:count]) if digests else state.base.resent if base_id == state.base.id else 0
-    base = Base(count, base_id, path.root, path.tokens - path.tokens_from(count), resent, excess)
+        return WHOLE, 0
+    base_id, excess, resent = path.id_after(count), turn.excess, 0
+    if base_id == before.id:
+        excess, resent = min(excess, before.excess), before.resent
+    if turn.reading.history == "full":
+        resent = digest_of(turn.digests[:count])
     first = tree.nodes.get(path.id_after(count + 1))
-    return replace(state, base=base, bookmark=first.offset if first else tree.cursor.length)
+    bookmark = first.offset if first else tree.cursor.length + count - tree.stored_count(path)
+    return Base(count, base_id, path.root, path.tokens - path.tokens_from(count), resent, excess), bookmark
 
 
 def _new_nodes(tree: Tree, path: Path, turns_before: int, at_ms: int) -> list[Node]:

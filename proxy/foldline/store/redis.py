@@ -5,6 +5,7 @@ its first commit, a listing skips names with no log behind them, and later commi
 """
 
 import asyncio
+import functools
 import hashlib
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -17,13 +18,14 @@ from redis import exceptions
 from foldline.errors import SetupError, StoreError
 from foldline.store import redis_scripts
 from foldline.store.interface import FORMAT, Cursor, Key, Outcome, Page, Row, Write, check_format, now_ms
-from foldline.store.redis_client import connect, without_secrets
+from foldline.store.redis_client import ScriptLane, connect, without_secrets
 
 T = TypeVar("T")
 
 _FORMAT_KEY = "foldline:format"
 _NAMES_KEY = "foldline:names"  # Listed names in lexical order, to find a name's owners.
 _REVIEWS_KEY = "foldline:reviews"  # Listed names, scored by when to see if their log is still there.
+_STEP_S = 5
 _BATCH_S = 1
 _IN_FLIGHT_MS = 60_000  # A name that is this fresh may be ahead of its first commit.
 
@@ -33,6 +35,7 @@ def _digest(*parts: str) -> str:
     return hashlib.blake2b(msgspec.json.encode(parts), digest_size=16).hexdigest()
 
 
+@functools.lru_cache(4096)
 def _keys(key: Key) -> tuple[str, str]:
     tag = _digest(*key)
     return f"foldline:{{{tag}}}:log", f"foldline:{{{tag}}}:lease"
@@ -54,6 +57,7 @@ def _key_of(member: bytes) -> Key:
 class RedisStore:
     def __init__(self, url: str) -> None:
         self._redis = connect(url)
+        self._lane = ScriptLane(self._redis)
         self.label = f"Redis at {without_secrets(url)}"
         self._checked = False
         script = self._redis.register_script
@@ -73,11 +77,11 @@ class RedisStore:
 
     async def open(self, key: Key, cursor: Cursor, lease: bytes = b"", ttl_ms: int = 0) -> Page:
         await self._ready()
-        length, stamp, follows, leased, *rest = await self._reach(self._open(_keys(key), (*cursor, lease, ttl_ms)))
+        length, stamp, follows, leased, *rest = await self._run(self._open, key, (*cursor, lease, ttl_ms))
         return Page(Cursor(length, stamp), bool(follows), bool(leased), rest[2:], *rest[:2])
 
     async def read(self, key: Key, cursor: Cursor, start: int, stop: int) -> list[bytes] | None:
-        entries = await self._reach(self._read(_keys(key), (*cursor, start, stop)))
+        entries = await self._run(self._read, key, (*cursor, start, stop))
         return entries if isinstance(entries, list) else None
 
     async def commit(self, key: Key, cursor: Cursor, write: Write, lease: bytes = b"") -> Outcome:
@@ -88,7 +92,7 @@ class RedisStore:
             await self._list({key: place})
         cover = b"" if write.cover is None else b"+" + write.cover
         values = (*cursor, lease, write.stamp, write.ttl_ms, write.bookmark, write.state, cover, *write.entries)
-        outcome = Outcome(await self._reach(self._commit(_keys(key), values)))
+        outcome = Outcome(await self._run(self._commit, key, values))
         if outcome is Outcome.DONE and announce:
             self._listed[key] = True
         elif outcome is Outcome.DONE and write.listed:
@@ -97,10 +101,10 @@ class RedisStore:
         return outcome
 
     async def renew(self, key: Key, lease: bytes) -> None:
-        await self._reach(self._renew(_keys(key), (lease,)))
+        await self._run(self._renew, key, (lease,))
 
     async def release(self, key: Key, lease: bytes) -> None:
-        await self._reach(self._release(_keys(key), (lease,)))
+        await self._run(self._release, key, (lease,))
 
     async def rows(self, space: str, owner: str | None, offset: int, limit: int) -> list[Row]:
         await self._ready()
@@ -130,7 +134,7 @@ class RedisStore:
 
     async def delete(self, key: Key, cursor: Cursor | None = None) -> bool:
         await self._ready()
-        existed = await self._reach(self._delete(_keys(key), (cursor.stamp if cursor else b"",)))
+        existed = await self._run(self._delete, key, (cursor.stamp if cursor else b"",))
         await self._unlist([key])
         return bool(existed)
 
@@ -149,6 +153,7 @@ class RedisStore:
             self._batch.cancel()
         with suppress(StoreError):
             await self._list_touched()
+        await self._lane.close()
         await self._redis.aclose()
 
     async def _ready(self) -> None:
@@ -159,9 +164,13 @@ class RedisStore:
             except SetupError as error:
                 raise StoreError(str(error)) from error
 
+    def _run(self, script: Any, key: Key, values: tuple[Any, ...]) -> Awaitable[Any]:
+        return self._reach(self._lane.run(script, _keys(key), values))
+
     async def _reach(self, command: Awaitable[T]) -> T:
         try:
-            return await command
+            async with asyncio.timeout(_STEP_S):
+                return await command
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
             # The error's own text may quote a command, and so a message.
             raise StoreError(

@@ -55,6 +55,10 @@ class SqliteStore:
         await self._run("read", lambda db: db.execute("SELECT 1 FROM logs LIMIT 1").fetchall())
 
     async def open(self, key: Key, cursor: Cursor, lease: bytes = b"", ttl_ms: int = 0) -> Page:
+        if self._thread and not (lease or ttl_ms):
+            log = self._thread.peek(lambda db: _find(db, key))
+            if log and (log.length, log.stamp) == cursor:
+                return Page(cursor, True, False, [])
         return await self._run("write" if lease or ttl_ms else "read", lambda db: _open(db, key, cursor, lease, ttl_ms))
 
     async def read(self, key: Key, cursor: Cursor, start: int, stop: int) -> list[bytes] | None:

@@ -1,4 +1,4 @@
-"""The one thread that touches a SQLite connection.
+"""The one thread that writes to a SQLite connection.
 
 Jobs that queue up while it is busy share a transaction, and so one flush to disk.
 """
@@ -28,6 +28,7 @@ class SqliteThread:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._durable: bool | None = None
+        self._busy = threading.Lock()
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="sqlite", daemon=True)
@@ -37,6 +38,17 @@ class SqliteThread:
         future = self._loop.create_future()
         self._jobs.put(_Job(mode, work, future))
         return future
+
+    def peek(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        """Run one small read right here, if the thread is idle. In WAL mode a read waits for no writer."""
+        if not self._busy.acquire(blocking=False):
+            return None
+        try:
+            return work(self._db)
+        except sqlite3.Error:
+            return None
+        finally:
+            self._busy.release()
 
     async def stop(self) -> None:
         self._jobs.put(None)
@@ -58,7 +70,8 @@ class SqliteThread:
 
     def _run(self, jobs: list[_Job]) -> None:
         try:
-            results = self._transact(jobs)
+            with self._busy:
+                results = self._transact(jobs)
         except Exception as error:
             busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
             if len(jobs) > 1 and not busy:  # One job's fault must not fail its neighbours.

@@ -170,10 +170,13 @@ class Loader:
 
 def _looks_like_new_turns(turn: Turn) -> bool:
     """A guess that saves a round trip: if it is right, the lease comes with the conversation."""
-    state = turn.conversation.tree.state
-    if turn.ask.history == "full" or turn.conversation.queue.locked():
+    tree, told = turn.conversation.tree, turn.ask.history
+    if told == "full" or turn.conversation.queue.locked() or (tree.state.resends and not told):
         return False
-    return turn.ask.history == "new" or (not state.resends and (len(turn.digests) == 1 or state.history == "new"))
+    if told == "new" or len(turn.digests) <= 1:
+        return True
+    first = tree.known.get(turn.digests[0])
+    return tree.state.history == "new" and not (first and first.role == "user")
 
 
 def _needs_earlier_messages(turn: Turn) -> bool:

@@ -40,7 +40,7 @@ class Pipeline:
 
 
 def _note(turn: Turn, sink: Sink) -> None:
-    report = turn.report()
+    report = turn.report
     sink.note(**{name: getattr(report, name) for name in report.__struct_fields__})
     if turn.fit.waited:
         sink.note(waited_for_summary=True)

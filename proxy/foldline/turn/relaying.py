@@ -35,7 +35,7 @@ def replay(turn: Turn, sink: Sink) -> None:
 
 
 async def _relay_body(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
-    body, report, stored = await read_all(response), turn.report(), not turn.store_error
+    body, report, stored = await read_all(response), turn.report, not turn.store_error
     if response.status == 200:
         reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
         stored = await saver.save(turn, reply)
@@ -46,7 +46,7 @@ async def _relay_body(turn: Turn, response: Response, saver: Saver, sink: Sink) 
 async def _relay_stream(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
     request, dialect = turn.ask.request, turn.ask.dialect
     reader = dialect.read_stream(request, turn.prefill, hide_usage=turn.asked_usage)
-    await sink.begin(200, response.headers + report_headers(turn.report(), not turn.store_error))
+    await sink.begin(200, response.headers + report_headers(turn.report, not turn.store_error))
     try:
         await _pump(turn, response, reader, saver, sink)
     except (asyncio.CancelledError, ConnectionError):

@@ -90,7 +90,7 @@ class Saver:
             asked = Path(asked.base, asked.nodes[:-1])
             checkpoint = _without_prefill(checkpoint, asked)
         path = asked.extended(messages, closing=turn.reading.history == "new")
-        report, correction = turn.report(), _correction(turn, reply.usage)
+        report, correction = turn.report, _correction(turn, reply.usage)
         answered = Answered(
             api=ask.dialect.name,
             user=ask.user,

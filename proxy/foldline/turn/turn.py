@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from foldline.context.budget import corrected
@@ -84,7 +85,9 @@ class Turn:
     def prefill(self) -> bytes | None:
         return self.reading.prefill.raw if self.reading.prefill else None
 
+    @cached_property
     def report(self) -> Report:
+        """Not to be read until the upstream has taken the prompt, as an overflow changes it."""
         frame, path, checkpoint = self.frame, self.reading.path, self.fit.checkpoint
         return Report(
             frame.tree.turns_on(path) + 1,

@@ -1,7 +1,5 @@
 """Makes a model call over whichever client its route needs."""
 
-from dataclasses import replace
-
 from foldline.tasks import Background
 from foldline.upstream.calls import Response, Sender
 from foldline.upstream.direct import DirectClient
@@ -21,7 +19,7 @@ class Upstreams:
         if route.litellm:
             return await self.litellm.send(route, body, ours)
         headers = [header for header in sender.headers if header[0] != "content-type"]
-        sender = replace(sender, headers=[*headers, *ours, ("content-type", "application/json")])
+        sender = Sender(sender.key_headers, [*headers, *ours, ("content-type", "application/json")], sender.query)
         return await self.direct.send(route, sender, dialect.endpoint, body)
 
     async def close(self) -> None:

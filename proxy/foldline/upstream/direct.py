@@ -1,5 +1,6 @@
 """Sends bytes straight to an upstream that speaks the client's API."""
 
+import functools
 from urllib.parse import quote
 
 import aiohttp
@@ -58,7 +59,7 @@ class DirectClient:
                 headers=headers,
                 allow_redirects=False,
                 proxy=route.proxy,
-                timeout=aiohttp.ClientTimeout(connect=min(_CONNECT_S, route.timeout_s), sock_read=route.timeout_s),
+                timeout=_timeout(route.timeout_s),
             )
         except aiohttp.SocketTimeoutError:
             raise silent(route.timeout_s) from None
@@ -73,6 +74,12 @@ class DirectClient:
         await self._session.close()
 
 
+@functools.cache
+def _timeout(silence_s: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=min(_CONNECT_S, silence_s), sock_read=silence_s)
+
+
+@functools.lru_cache(1024)
 def _url(route: Route, path: str, query: str) -> URL:
     if not path.startswith("/"):
         if route.names_deployments and route.model and not path.startswith("models"):

@@ -12,7 +12,7 @@ from foldline.settings import KEY_HEADERS, LITELLM, LitellmSettings, ModelSettin
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Route:
     model: str
     base: URL  # Empty when `litellm` is set.

@@ -60,7 +60,12 @@ def join_fields(pieces: Mapping[str, Json | list[Json]]) -> bytes:
     parts: list[Json] = []
     for name, piece in pieces.items():
         parts += (b",", dumps(name), b":")
-        parts += (b"[", b",".join(piece), b"]") if isinstance(piece, list) else (piece,)
+        if isinstance(piece, list):
+            array: list[Json] = [b","] * (2 * len(piece) - 1)  # One join, as each copies the whole prompt.
+            array[::2] = piece
+            parts += (b"[", *array, b"]")
+        else:
+            parts.append(piece)
     return b"".join([b"{", *parts[1:], b"}"])
 
 

@@ -22,6 +22,11 @@ class Splitter:
         if data and b"\n" not in data and b"\r" not in data:
             return []
         text = bytes(self._pending)
+        if text.endswith(b"\n\n") and text.startswith(b"data: ") and b"\r" not in text:
+            payloads = text[6:-2].split(b"\n\ndata: ")
+            if text.count(b"\n") == 2 * len(payloads):  # The usual form: whole events of one line each.
+                self._pending.clear()
+                return [(b"data: %b\n\n" % payload, payload.strip()) for payload in payloads]
         events: list[tuple[bytes, bytes]] = []
         lines: list[bytes] = []
         start = end = 0

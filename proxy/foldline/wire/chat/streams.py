@@ -1,6 +1,8 @@
 """Follows a streamed chat completion as it is relayed, and assembles its reply."""
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from foldline.wire import sse
 from foldline.wire.chat.replies import read_usage, reply_from
@@ -13,6 +15,23 @@ _SENT_WHOLE = frozenset(("role", "id", "type", "name", "format", "thought_signat
 
 class _Text(list[str]):
     """A string in pieces, joined once at the end."""
+
+
+class _PlainChoice(msgspec.Struct, gc=False):
+    delta: dict[str, str | None]
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _PlainChunk(msgspec.Struct, gc=False):
+    """Nearly every chunk is one of these: more text for the first choice."""
+
+    choices: tuple[_PlainChoice]
+    usage: None = None
+    error: None = None
+
+
+_decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 
 
 def read_stream(request: Request, prefill: bytes | None, hide_usage: bool) -> StreamReader:
@@ -37,7 +56,9 @@ class _ChatStream:
         finishing: list[bytes] = []
         self._was_finished = self.finished
         for event, payload in self._splitter.feed(data):
-            if self._read(payload, whole=bool(data)):
+            if self._messages and not self.finished and self._read_plain(payload):
+                early.append(event)
+            elif self._read(payload, whole=bool(data)):
                 (finishing if self.finished and not self._was_finished else early).append(event)
         return Events(b"".join(early), b"".join(finishing))
 
@@ -49,6 +70,14 @@ class _ChatStream:
         for name in ("tool_calls", "function_call"):
             message.pop(name, None)
         return self._assemble({0: message}) if message.get("content") else None
+
+    def _read_plain(self, payload: bytes) -> bool:
+        try:
+            delta = _decode_plain(payload).choices[0].delta
+        except (ValueError, RecursionError):
+            return False
+        _merge(self._messages.setdefault(0, {}), delta)
+        return True
 
     def _read(self, payload: bytes, whole: bool) -> bool:
         """Take in one event's data, and say whether the client is to get the event."""
@@ -157,12 +186,8 @@ def _continued_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> dict[
 
 def _continued_block(blocks: list[Any], delta: dict[str, Any]) -> dict[str, Any] | None:
     """Text and thinking come in runs of one type, which a signature ends. Other items arrive whole."""
-    last: dict[str, Any] | None = blocks[-1] if blocks and isinstance(blocks[-1], dict) else None
-    if (
-        last is None
-        or any(last.get("signature", ()))
-        or not {"text", "thinking", "summary", "signature"} & delta.keys()
-    ):
+    last: dict[str, Any] = blocks[-1] if blocks and isinstance(blocks[-1], dict) else {}
+    if not last or any(last.get("signature", ())) or not {"text", "thinking", "summary", "signature"} & delta.keys():
         return None
     return last if (last.get("type"), last.get("index")) == (delta.get("type"), delta.get("index")) else None
 
