@@ -74,7 +74,7 @@ async def play(folder, steps, resend, budget, failing, most):
             reply = calls(*ids) if ids else assistant(f"Reply {number}: {words(step['reply'], -number)}")
             limit = {"small budget": budget // 2, "large budget": budget * 3}.get(event, budget)
 
-            def send(attempt, proxy=proxy, limit=limit, step=step, messages=[*before, *new] if resend else new):  # noqa: B008
+            def send(attempt, proxy=proxy, limit=limit, step=step, messages=[*before, *new] if resend else new):
                 headers = {
                     "X-Foldline-Budget": str(limit),
                     "X-Foldline-History": "full" if resend else None,

@@ -110,7 +110,8 @@ class Model:
         self.window = None
         self.overflow = lambda tokens: error(
             400,
-            f"This model's maximum context length is {self.window} tokens. However, your messages resulted in {tokens} tokens.",
+            f"This model's maximum context length is {self.window} tokens. "
+            f"However, your messages resulted in {tokens} tokens.",
             code="context_length_exceeded",
         )
         self.ratio = 1

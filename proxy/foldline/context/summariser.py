@@ -34,6 +34,11 @@ _ADD = (
     "Write notes on this conversation, in at most {words} words. "
     "They will be added to the notes above: do not repeat those."
 )
+_MERGE = (
+    "<notes>\n{notes}\n</notes>\n\n<conversation>\n{piece}\n</conversation>\n\n"
+    "Write one set of notes to replace those above, covering them and this conversation, in at most {words} words. "
+    "Keep every standing instruction and exact value; where two disagree, keep the later."
+)
 _BEGIN = "<conversation>\n{piece}\n</conversation>\n\nWrite notes on this conversation, in at most {words} words."
 _CONDENSE = (
     "<notes>\n{notes}\n</notes>\n\nRewrite these notes in at most {words} words. Keep every standing instruction and "
@@ -114,10 +119,13 @@ class Summariser:
         share = min(share, room // 3)
         notes = await self._within(patron, notes, share, room, spent)
         piece, piece_tokens, left = await asyncio.to_thread(left.take, room - self._meter.count(notes))
-        wanted = max(40, min(piece_tokens // 6, share // 2))
-        text = (_ADD if notes else _BEGIN).format(notes=notes, piece=piece, words=_words(wanted))
-        added = await self._ask(patron, text, piece_tokens + self._meter.count(notes), wanted, spent)
-        return await self._within(patron, f"{notes}\n{added}".strip(), share, room, spent), left
+        held, wanted = self._meter.count(notes), max(40, min(piece_tokens // 8, share // 3))
+        merging = bool(notes) and held + 2 * wanted > share  # One call, where adding and then condensing takes two.
+        wanted = share * 2 // 3 if merging else wanted
+        text = (_MERGE if merging else _ADD if notes else _BEGIN).format(notes=notes, piece=piece, words=_words(wanted))
+        written = await self._ask(patron, text, piece_tokens + held, wanted, spent)
+        notes = written if merging else f"{notes}\n{written}".strip()
+        return await self._within(patron, notes, share, room, spent), left
 
     async def _within(self, patron: Patron, notes: str, share: int, room: int, spent: list[Usage]) -> str:
         """`notes`, condensed if they have outgrown their share."""

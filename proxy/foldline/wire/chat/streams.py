@@ -176,10 +176,9 @@ def _merge_item(items: list[Any], item: Any, name: str) -> None:
 def _continued_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> dict[str, Any] | None:
     """A new id starts a new call, whatever its index: some servers give none, or 0 for all."""
     call_id, index = delta.get("id"), delta.get("index")
-    for call in reversed(calls):
-        if (index is None or call.get("index") in (index, None)) and (
-            not call_id or call.get("id") in (call_id, None, "")
-        ):
+    for call in calls[::-1]:
+        same_place = index is None or call.get("index") in (index, None)
+        if same_place and (not call_id or call.get("id") in (call_id, None, "")):
             return call
     return None
 

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test check pins
+
+run: .venv/.runtime  ## Serve. Flags go in ARGS, as in: make run ARGS="--budget 8000"
+	$(BIN)/foldline serve $(ARGS)
+
+test: .venv/.development
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+check: .venv/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+pins:  ## Needs uv. ARGS=--upgrade moves to the latest versions.
+	uv pip compile $(PIN) pyproject.toml -o requirements.txt
+	uv pip compile $(PIN) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+
+PIN = --quiet --universal --python-version 3.11 --no-header --no-annotate $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: requirements.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.txt -e .
+	touch $@
+
+.venv/.development: requirements-dev.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e .
+	touch $@ .venv/.runtime
