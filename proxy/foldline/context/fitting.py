@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from foldline.context.budget import allowance, corrected
 from foldline.context.plan import Limits, Plan
@@ -18,8 +19,7 @@ from foldline.history.tree import Tree
 from foldline.settings import SummarySettings
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(Struct, frozen=True):
     """All that a prompt is fitted to, apart from the path."""
 
     conversation: Conversation
@@ -33,8 +33,7 @@ class Frame:
         return allowance(self.patron.budget, self.correction) - self.overhead
 
 
-@dataclass(frozen=True, slots=True)
-class Fit:
+class Fit(Struct, frozen=True):
     checkpoint: Checkpoint | None  # None: the path goes whole.
     tokens: int  # Of the whole prompt, by our count.
     waited: bool = False

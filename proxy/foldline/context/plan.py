@@ -3,10 +3,10 @@
 Every new checkpoint makes the provider read the prompt afresh, so they are made seldom, and deep.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foldline.context import excerpts
@@ -32,8 +32,7 @@ _LABEL_TOKENS = 40
 _LEAD_TURNS = 4  # A summary is begun this many turns before it is needed.
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Struct, frozen=True):
     room: int  # For the messages, by our count, once the instructions and schemas have theirs.
     max_messages: int | None = None
     keep_messages: int = 0
@@ -126,9 +125,9 @@ class Plan:
         after, notes = (ready[-1].covers, ready[-1].tokens) if ready else (self.fold.at, self._notes_size)
         if by_count := self._cut_ahead_by_count(after):
             return by_count
-        size, lead = self._size, self._lead
-        if size + lead <= room:
+        if not self._is_due:
             return None
+        size, lead = self._size, self._lead
         lean_share = self._lean_sums[-1] / max(path.tokens_from(path.start), 1)
         expected = self._lean_size(after, notes) + lead * min(lean_share, 1)
         if expected <= room * (_DEEP_ENOUGH if after == self.fold.at else 1):
@@ -143,7 +142,12 @@ class Plan:
         """Whether a compaction has happened, or may within a few turns."""
         most = self.limits.max_messages
         near_by_count = most is not None and self.path.end + 2 * _LEAD_TURNS > most
-        return not self.fits_whole or near_by_count or self.path.tokens + self._lead > self.limits.room
+        return not self.fits_whole or near_by_count or self._is_due
+
+    @property
+    def _is_due(self) -> bool:
+        spare = self.limits.room - self._size
+        return spare < self.limits.room * _MOST_LEAD and spare < self._lead
 
     @cached_property
     def _writer(self) -> CheckpointWriter:

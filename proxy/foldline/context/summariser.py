@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from foldline import log
 from foldline.context import excerpts
@@ -54,8 +55,7 @@ _SHORTEST_TIMEOUT_S = 120
 _MOST_OVERFLOWS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Patron:
+class Patron(Struct, frozen=True):
     """The request on whose behalf we call a model. It holds the caller's key, so it lives in memory only."""
 
     owner: str

@@ -61,7 +61,8 @@ class Path:
     def tokens_from(self, position: int) -> int:
         if self._sums is None:
             self._sums = list(accumulate([node.tokens for node in self.nodes], initial=0))
-        return self._sums[-1] - self._sums[position - self.start] + closing_tokens(self.closes)
+        tokens = self._sums[-1] - self._sums[position - self.start]
+        return tokens + closing_tokens(self.closes) if self.closes else tokens
 
     def extended(self, messages: Sequence[Message], closing: bool = False) -> "Path":
         """This path and then `messages`. With `closing`, calls that go unanswered are noted for prompts to close."""

@@ -8,8 +8,9 @@ stamp that it saw, so its copy cannot outlive a deletion or a rollback, and a co
 import enum
 import os
 import time
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from foldline.errors import SetupError
 
@@ -40,8 +41,7 @@ class Page(NamedTuple):
     cover: bytes = b""
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(Struct, frozen=True):
     entries: list[bytes]  # At least one.
     state: bytes
     cover: bytes | None = None  # None keeps the present one.

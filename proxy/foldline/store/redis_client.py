@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
@@ -78,7 +79,8 @@ class ScriptLane:
         connection = self._idle.pop() if self._idle else self._another()
         if connection:
             try:
-                await connection.send_command("EVALSHA", script.sha, len(keys), *keys, *values, check_health=False)
+                command: Any = ("EVALSHA", script.sha, len(keys), *keys, *values)
+                await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
                 return await connection.read_response()
             except RedisError:
                 await connection.disconnect(nowait=True)

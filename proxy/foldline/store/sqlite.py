@@ -172,6 +172,11 @@ def _entries(db: Connection, log: _Log, start: int, stop: int) -> list[bytes]:
     return [data for (data,) in db.execute(query, (log.id, start, stop))]
 
 
+def _heads_list(db: Connection, key: Key, log: _Log) -> bool:
+    query = "SELECT id FROM logs WHERE space = ? AND listed_ms IS NOT NULL ORDER BY listed_ms DESC, id DESC LIMIT 1"
+    return bool(db.execute(query, (key.space,)).fetchone() == (log.id,))
+
+
 def _holder(db: Connection, key: Key) -> bytes | None:
     row = db.execute(f"SELECT token FROM leases WHERE {_IS_KEY} AND expires_ms > ?", (*key, now_ms())).fetchone()
     return bytes(row[0]) if row else None
@@ -235,8 +240,12 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
     log_id: int | None
     if log:
         log_id = log.id
-        columns = "length, stamp, bookmark, state, listed_ms, expires_ms"
-        db.execute(f"UPDATE logs SET ({columns}) = (?, ?, ?, ?, ?, ?) WHERE id = ?", (*values, log_id))
+        db.execute(
+            "UPDATE logs SET (length, stamp, bookmark, state) = (?, ?, ?, ?) WHERE id = ?", (*values[:4], log_id)
+        )
+        # These two are indexed, so each change writes more pages. The log that heads its list can keep its place.
+        if write.ttl_ms or log.expires_ms or not (write.listed and _heads_list(db, key, log)):
+            db.execute("UPDATE logs SET (listed_ms, expires_ms) = (?, ?) WHERE id = ?", (*values[4:], log_id))
     else:
         _erase(db, _IS_KEY, key)  # An expired log may still have the name.
         log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid

@@ -1,6 +1,6 @@
 """Sends a fitted prompt upstream, and tries once more when the refusal says how to do better."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from foldline.context.budget import allowance, corrected, window_budget
 from foldline.context.fitting import Fitter

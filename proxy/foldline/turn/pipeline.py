@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import asdict
+
 from foldline.context.fitting import Fitter
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
@@ -40,7 +42,6 @@ class Pipeline:
 
 
 def _note(turn: Turn, sink: Sink) -> None:
-    report = turn.report
-    sink.note(**{name: getattr(report, name) for name in report.__struct_fields__})
+    sink.note(**asdict(turn.report))
     if turn.fit.waited:
         sink.note(waited_for_summary=True)

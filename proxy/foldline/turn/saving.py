@@ -1,7 +1,6 @@
 """The last step: commits a turn with its reply, and begins the summary that later turns will need."""
 
 import asyncio
-from dataclasses import replace as replaced
 
 from msgspec.structs import replace
 
@@ -128,7 +127,7 @@ class Saver:
         turn.saved_tip = path.tip
         if ask.conversation_id is None and report.turn == 2:
             self._summaries.reused(ask.owner)
-        self._fitter.prepare(frame if correction == frame.correction else replaced(frame, correction=correction), path)
+        self._fitter.prepare(frame if correction == frame.correction else replace(frame, correction=correction), path)
         return True
 
 

@@ -1,9 +1,10 @@
 """What goes into the pipeline, what it carries along, and where its reply goes."""
 
 import asyncio
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from foldline.context.budget import corrected
 from foldline.context.fitting import Fit, Frame
@@ -18,14 +19,13 @@ from foldline.upstream.routes import Route
 from foldline.wire.dialect import Dialect, Request
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(Struct, frozen=True):
     """A request, and what its headers say."""
 
     dialect: Dialect
     request: Request
     owner: str
-    sender: Sender = field(default_factory=Sender)
+    sender: Sender = Sender()
     team_budget: int | None = None
     conversation_id: str | None = None
     user: str | None = None

@@ -1,20 +1,23 @@
 """What goes to an upstream, and what comes back, whichever client carries it."""
 
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from foldline.errors import UpstreamError
 
 Headers = list[tuple[str, str]]
 
 
-@dataclass(frozen=True, slots=True)
-class Sender:
+class Sender(Struct, frozen=True):
     """What a caller's request adds to a call. It goes only to the upstream of the model that the caller asked for."""
 
-    key_headers: Headers = field(default_factory=list, repr=False)  # Empty for team and admin keys.
-    headers: Headers = field(default_factory=list, repr=False)
+    key_headers: Headers = []  # Empty for team and admin keys.
+    headers: Headers = []
     query: str = ""
+
+    def __repr__(self) -> str:
+        return "Sender(…)"
 
 
 class Response(Protocol):

@@ -1,8 +1,7 @@
 """Who is calling, and which of the request's headers may go upstream."""
 
-from dataclasses import dataclass
-
 from aiohttp import web
+from msgspec import Struct
 
 from foldline.errors import CallerError
 from foldline.owners import Owners
@@ -17,8 +16,7 @@ _KEPT_HERE = HOP_HEADERS | {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(Struct, frozen=True):
     owner: str
     sender: Sender
     on_team: bool
@@ -33,11 +31,13 @@ def identify(request: web.Request, owners: Owners) -> Caller:
     headers, key_headers = [], []
     for name, value in request.headers.items():
         name = name.lower()
-        if name in KEY_HEADERS:
-            key_headers.append((name, value))
-        elif name not in _KEPT_HERE and not name.startswith(("x-foldline-", "sec-")) and value.isprintable():
+        if name in _KEPT_HERE:
+            if name in KEY_HEADERS:
+                key_headers.append((name, value))
+        elif not name.startswith(("x-foldline-", "sec-")) and value.isprintable():
             headers.append((name, value))
-    key_headers.sort(key=lambda header: KEY_HEADERS.index(header[0]))
+    if len(key_headers) > 1:
+        key_headers.sort(key=lambda header: KEY_HEADERS.index(header[0]))
     keys = [key for _, value in key_headers if (key := _without_scheme(value))]
     # Some SDKs fill two key headers, one of them with a placeholder.
     owner = next(filter(None, map(owners.named, keys)), None)

@@ -34,7 +34,8 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 def loads(text: Json, depth: int = 0) -> Any:
     """Parse `text`, which stands `depth` levels inside its document."""
     value, _ = _decode(_any, text)
-    if len(text) > 2 * (MAX_DEPTH - depth):
+    spare = MAX_DEPTH - depth
+    if len(text) > 2 * spare and (data := bytes(text)).count(b"{") + data.count(b"[") > spare:
         level = [value] if isinstance(value, dict | list) else []
         while level:
             depth += 1

@@ -17,6 +17,7 @@ THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 THINKING_FIELDS = ("thinking_blocks", "reasoning_details")
 
+_BEYOND_TEXT = ("name", "refusal", "audio", "tool_calls", "function_call", *REASONING_FIELDS, *THINKING_FIELDS)
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
 _INLINE_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
@@ -28,6 +29,8 @@ def view(message: Json) -> View:
     if not isinstance(value.get("role"), str):
         raise JsonError("must have a role, such as user")
     role = _ROLES.get(value["role"], "system")
+    if role != "tool" and isinstance(text := value.get("content"), str) and not any(map(value.get, _BEYOND_TEXT)):
+        return View(role, text, _meaning(role, text))
     texts, others, thinking = [], [], []
     for part in parts(value.get("content")):
         if (text := text_of(part)) is not None:
@@ -43,8 +46,6 @@ def view(message: Json) -> View:
     text = "\n".join(filter(None, texts))
     calls = _calls(value)
     answers = (str(value.get("tool_call_id") or value.get("name") or ""),) if role == "tool" else ()
-    said = "".join(without_inline_thinking(text).split()) if role == "assistant" else text
-    meaning = [role, said, _plain(others), [(c.id, c.name, _parsed(c.arguments)) for c in calls], answers]
     for name in THINKING_FIELDS:
         thinking += parts(value.get(name))
     reasoning = next((value[name] for name in REASONING_FIELDS if isinstance(value.get(name), str)), "")
@@ -52,7 +53,7 @@ def view(message: Json) -> View:
     return View(
         role,
         text,
-        hashlib.blake2b(dumps_sorted(meaning), digest_size=16).digest(),
+        _meaning(role, text, _plain(others), [(c.id, c.name, _parsed(c.arguments)) for c in calls], answers),
         calls,
         answers,
         attachments=tuple(filter(None, map(attachment, others))),
@@ -61,6 +62,11 @@ def view(message: Json) -> View:
         ),
         signed=any(map(is_signed, thinking)),
     )
+
+
+def _meaning(role: Role, text: str, others: object = (), calls: object = (), answers: object = ()) -> bytes:
+    said = "".join(without_inline_thinking(text).split()) if role == "assistant" else text
+    return hashlib.blake2b(dumps_sorted([role, said, others, calls, answers]), digest_size=16).digest()
 
 
 def parts(content: object) -> list[dict[str, Any]]:
