@@ -51,7 +51,9 @@ def test_a_file_from_windows_reads_as_a_clean_one(read, encoding):
     [
         ("Budget: 5", "Did you mean budget?"),
         ("budgit:", "Did you mean budget?"),
-        ("summary_model: m", "Did you mean summary.model?"),
+        ("summary_model: m", "Did you mean model, indented under summary?"),
+        ("ttl: 30", "ttl: needs a unit"),
+        ("upstream_key: $OPENAI_API_KEY", "names a variable"),
         ("models: [{name: a, windw: 5}]", r"models\[0\].windw is not a setting. Did you mean window?"),
         ("budget: lots", "budget: must be a valid integer"),
         ("budget: true", "budget: must be a whole number"),

@@ -107,7 +107,8 @@ def _explain(error: ErrorDetails) -> str:
     place = error["loc"]
     name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
     if error["type"] == "extra_forbidden":
-        return f"{name} is not a setting. Did you mean {_nearest(str(place[-1]).lower(), _names_beside(place))}?"
+        section, dot, inner = _nearest(str(place[-1]).lower(), _names_beside(place)).partition(".")
+        return f"{name} is not a setting. Did you mean {f'{inner}, indented under {section}' if dot else section}?"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return f"{name}: {problem}." if name else f"{problem}."
 

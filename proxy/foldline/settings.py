@@ -33,6 +33,12 @@ def _seconds(value: object) -> float:
     return float(found[1]) * _UNIT_SECONDS[found[2]]
 
 
+def _with_unit(value: object) -> object:
+    if str(value).strip()[-1:].isdigit():
+        raise ValueError("needs a unit, as in 30d or 3600s")
+    return value
+
+
 def _base_url(value: str) -> str:
     if value.lower() == LITELLM:
         return LITELLM
@@ -50,6 +56,8 @@ def _key(value: SecretStr) -> SecretStr:
     key = value.get_secret_value().strip()
     if not re.fullmatch(r"[!-~]+", key):
         raise ValueError("must be printable ASCII with no spaces, and not empty")
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", key):
+        raise ValueError("names a variable: write it as ${NAME}")
     return SecretStr(key)
 
 
@@ -161,7 +169,7 @@ class Settings(_Section):
     store: Name | None = None
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("foldline"))
     budget: Count | None = None
-    ttl: Period | None = None
+    ttl: Annotated[Period, BeforeValidator(_with_unit)] | None = None  # 30 for 30d would delete everything.
     summary: SummarySettings = SummarySettings()
     allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     models: list[ModelSettings] = []

@@ -49,7 +49,7 @@ async def test_export_and_import_carry_everything_to_another_store(serve, redis_
     exported = await run(tmp_path, "conversations", "export")
     assert len(lines(exported)) == 1
 
-    for expected in (b"Imported 1.\n", b"Imported 0.\n"):
+    for expected in (b"Imported 1.\n", b"Imported 0. Already there: 1.\n"):
         done = await run(tmp_path, "conversations", "import", "-", "--store", redis_server.url, stdin=exported.stdout)
         assert (done.returncode, done.stderr) == (0, expected)
     assert lines(await run(tmp_path, "conversations", "export", "--store", redis_server.url)) == lines(exported)
@@ -92,5 +92,6 @@ async def test_list_show_and_delete(serve, tmp_path):
     details, first, _ = lines(await run(tmp_path, "conversations", "show", "a"))
     assert (details["messages"], first["message"]) == (2, user("hi"))
     assert (await run(tmp_path, "conversations", "delete", "a", "nope")).returncode == 1
+    assert b"key is empty" in (await run(tmp_path, "conversations", "delete", "--all", "--key", "")).stderr
     assert (await run(tmp_path, "conversations", "delete", "b")).returncode == 0
     assert await proxy.listed() == ["a"]

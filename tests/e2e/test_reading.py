@@ -275,3 +275,12 @@ async def test_a_conversation_deleted_during_a_turn_stays_deleted(serve, store_u
     assert (await turn)["Stored"] == "false"
     assert (await proxy.say(user("afresh")))["Turn"] == "1"
     assert model.last.messages == [user("afresh")]
+
+
+async def test_a_new_turn_client_can_regenerate_and_carry_on(proxy, model):
+    brief, first = system("Be brief."), user("one")
+    reply = (await proxy.say(brief, first)).message
+    await proxy.say(brief, user("two"))
+    await proxy.say(brief, first, reply, user("two"), headers={"X-Foldline-History": "full"})
+    served = await proxy.say(brief, user("three"))
+    assert (served["History"], served["Turn"], len(model.last.messages)) == ("new", "3", 6)

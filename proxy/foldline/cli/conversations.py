@@ -109,16 +109,16 @@ def import_(
     from foldline.cli.lines import numbered_lines
 
     async def work(curator: "Curator") -> None:
-        to, imported, failed = curator.owner(owner, key), 0, 0
+        to, imported, failed = curator.owner(owner, key), list[bool](), 0
         if to is not None:
             curator.check_reachable(to)
         for number, line in numbered_lines(file):
             try:
-                imported += await curator.import_line(line, to)
+                imported.append(await curator.import_line(line, to))
             except SetupError as error:
                 _say(f"line {number}: {error}.")
                 failed += 1
-        _say(f"Imported {imported}.")
+        _say(f"Imported {sum(imported)}." + ("" if all(imported) else f" Already there: {imported.count(False)}."))
         if failed:
             raise SetupError(f"{failed} could not be imported.")
 
@@ -146,7 +146,7 @@ def move(
         if target is None or not (ids or source):
             raise SetupError("Say what to move (ids, --from or --from-key) and where to (--to or --to-key).")
         curator.check_reachable(target)
-        keys = await curator.keys(ids, source)
+        keys = [found for found in await curator.keys(ids, source) if found.owner != target]
         stayed = [found.name for found in keys if not await curator.move(found, target)]
         _say(f"Moved {len(keys) - len(stayed)} to {target}.")
         if stayed:

@@ -33,6 +33,8 @@ class Curator:
     def owner(self, name: str | None, key: str | None) -> str | None:
         if name is not None and key is not None:
             raise SetupError("Name an owner or give a key, not both.")
+        if key is not None and not key.strip():
+            raise SetupError(f"The key is empty. For callers with no key, name the owner: {ANONYMOUS}.")
         return name if key is None else self._owners.of(key.strip())
 
     def check_reachable(self, owner: str) -> None:
@@ -102,7 +104,7 @@ class Curator:
         """False if the new owner has that id. The original goes only once a copy of its latest state is in."""
         store, target = self._conversations.store, key._replace(owner=owner)
         source = Conversation(key)
-        while key != target:
+        while True:
             await self._conversations.refresh(source)
             cursor, change = source.tree.cursor, await self._conversations.as_change(source)
             if change is None:

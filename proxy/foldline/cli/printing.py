@@ -19,8 +19,6 @@ def overviews(rows: list[Overview], as_json: bool) -> None:
         sys.stdout.buffer.writelines(map(as_line, rows))
         return
     table = Table("owner", "user", "messages", "tokens", "updated (UTC)", "id", box=None)
-    for column in table.columns:
-        column.overflow = "fold"
     for row in rows:
         cells = (
             row.owner,
@@ -31,7 +29,10 @@ def overviews(rows: list[Overview], as_json: bool) -> None:
             row.id,
         )
         table.add_row(*map(_plain, cells))
-    Console().print(table if rows else "No conversations yet. Send a request with an X-Conversation-Id header.")
+    # Wider than any terminal, so that no id is broken over lines.
+    Console(width=1000).print(
+        table if rows else "No conversations yet. Send a request with an X-Conversation-Id header."
+    )
 
 
 def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> None:

@@ -5,6 +5,7 @@ import gc
 import signal
 import sys
 from contextlib import suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from foldline import __version__
@@ -79,7 +80,7 @@ def _banner(settings: "Settings", started: "Serving") -> str:
         f"Foldline {__version__} is at {url}",
         f"  upstream   {settings.upstream}"
         + (f", and {len(settings.models)} under `models`" if settings.models else ""),
-        f"  store      {started.store_label}",
+        f"  store      {started.store_label}" + (f"; ttl {timedelta(seconds=settings.ttl)}" if settings.ttl else ""),
         f"  budget     {budget}",
     ]
     if not settings.admin_key:

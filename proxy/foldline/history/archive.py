@@ -134,6 +134,10 @@ def _messages(fields: dict[str, Json], measure: Callable[[Json], Message]) -> li
         for message in jsontext.items(fields.get(name, b"null")):
             name = f"messages[{len(messages)}]"
             messages.append(measure(message))
+            # In a file that we did not write, an unknown role is a slip such as "User", not an instruction.
+            foreign = messages[-1].role == "system" and "times" not in fields
+            if foreign and jsontext.loads(message)["role"] not in ("system", "developer"):
+                raise JsonError("must have the role system, developer, user, assistant or tool, in lower case")
     except JsonError as error:
         raise SetupError(f"{name} {error}") from None
     return messages

@@ -108,7 +108,8 @@ class Reader:
 
     def _full_history(self, own: Path, resend: bool = False) -> Reading:
         self._tree.resent = own
-        spans_turns = resend and (self._tree.state.resends or own.start > 0 or _user_turns(own) > 1)
+        # A request that names its own reading tells nothing of the others: a new-turn client regenerates that way.
+        spans_turns = resend and not self._told and (self._tree.state.resends or own.start > 0 or _user_turns(own) > 1)
         return Reading("full", own, spans_turns, _prefill(own, own.end))
 
     def _new_turns(self, own: Path, run: _Run | None = None) -> Reading:

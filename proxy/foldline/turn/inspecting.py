@@ -62,9 +62,7 @@ class Inspector:
         if not frame.patron.route.model and not self._fitter.has_own_model:
             raise CallerError("This conversation names no model. Add ?model=NAME.", code="invalid_value", param="model")
         if not await self._fitter.summarise_now(frame, plan):
-            message = (
-                "The summary failed or is still being written, and nothing has changed. The log says which; try again."
-            )
+            message = "The summary failed or is still being written; the log says which. Try again in a minute."
             raise UpstreamError(message, code="summary_failed")
         if checkpoint := await self._fitter.deepest_checkpoint(frame, plan):
             forced = replace(checkpoint, forced=True)
