@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check pins
+.PHONY: run demo test check pins
 
 run: .venv/.runtime  ## Serve. Flags go in ARGS, as in: make run ARGS="--budget 8000"
 	$(BIN)/foldline serve $(ARGS)
+
+demo: .venv/.runtime
+	@$(BIN)/foldline demo $(ARGS)
 
 test: .venv/.development
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)

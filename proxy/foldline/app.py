@@ -9,6 +9,7 @@ from aiohttp import web
 
 from foldline import log
 from foldline.context.fitting import Fitter
+from foldline.context.recall.recaller import Recaller
 from foldline.context.summaries import Summaries
 from foldline.context.summariser import Summariser
 from foldline.context.tokens import Meter
@@ -19,6 +20,7 @@ from foldline.settings import LITELLM, Settings, is_loopback
 from foldline.store import store_at
 from foldline.store.interface import Store
 from foldline.tasks import Background
+from foldline.turn.amending import Amender
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.inspecting import Inspector
@@ -48,7 +50,9 @@ class Parts:
     catalogue: Catalogue
     pipeline: Pipeline
     inspector: Inspector
+    amender: Amender
     dialects: dict[str, Dialect]
+    background: Background
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +63,15 @@ class Serving:
 
 
 @asynccontextmanager
-async def assembled(settings: Settings) -> AsyncIterator[Parts]:
-    """Everything but HTTP."""
+async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> AsyncIterator[Parts]:
+    """Everything but HTTP. `upstreams` stands in for the real ones."""
     background, meter, routes = Background(), Meter(), Routes(settings)
     dialects: dict[str, Dialect] = {Chat.name: Chat()}
     async with AsyncExitStack() as stack:
         store = store_at(settings.store_url)
         stack.push_async_callback(store.close)
         conversations = Conversations(store, background, settings.ttl, settings.cache_mb * 2**20)
-        upstreams = Upstreams(background)
+        upstreams = upstreams or Upstreams(background)
         stack.push_async_callback(upstreams.close)
         stack.push_async_callback(background.finish, _WRITES_GRACE_S)
         catalogue = Catalogue(upstreams.direct, background)
@@ -76,16 +80,19 @@ async def assembled(settings: Settings) -> AsyncIterator[Parts]:
         )
         stack.callback(summaries.stop)
         fitter, budgets = Fitter(settings.summary, summaries, meter), Budgets(settings.budget, catalogue)
+        recaller = Recaller(settings.recall, conversations)
         pipeline = Pipeline(
             routes,
             budgets,
             Loader(conversations, fitter, meter, settings.summary.max_messages),
             fitter,
-            Forwarder(upstreams, catalogue, fitter),
+            recaller,
+            Forwarder(upstreams, catalogue, fitter, recaller),
             Saver(conversations, fitter, summaries, meter, background),
         )
-        inspector = Inspector(conversations, routes, budgets, fitter, dialects)
-        yield Parts(conversations, routes, upstreams, catalogue, pipeline, inspector, dialects)
+        inspector = Inspector(Owners(settings), routes, budgets, fitter, recaller, dialects)
+        amender = Amender(conversations, inspector, fitter)
+        yield Parts(conversations, routes, upstreams, catalogue, pipeline, inspector, amender, dialects, background)
 
 
 @asynccontextmanager
@@ -101,9 +108,9 @@ async def serving(settings: Settings) -> AsyncIterator[Serving]:
         except StoreError as error:
             log.warning("store_unavailable", store=store.label, reason=error.message)
         models = ModelEndpoints(owners, parts.pipeline, parts.routes, parts.upstreams.direct)
-        api = ConversationsApi(owners, parts.conversations, parts.inspector, is_loopback(settings.host))
+        api = ConversationsApi(parts.conversations, parts.inspector, parts.amender, is_loopback(settings.host))
         runner = web.AppRunner(
-            site(Edge(settings), models, api, store, parts.dialects[Chat.name]),
+            site(Edge(settings), owners, models, api.operations, store, parts.dialects[Chat.name]),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=settings.stop_grace / 2 or 0.001,  # aiohttp waits this long twice.

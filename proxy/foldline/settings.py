@@ -23,6 +23,8 @@ LITELLM = "litellm"
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 ADMIN, ANONYMOUS, KEY_OWNER_PREFIX = "admin", "anonymous", "key-"
 
+RecallMode = Literal["auto", "always", "off"]
+
 _UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -71,6 +73,11 @@ def _not_a_switch(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a whole number")
     return value
+
+
+def _mode(value: object) -> str:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else str(value).strip().lower()
 
 
 def is_loopback(host: str) -> bool:
@@ -171,6 +178,7 @@ class Settings(_Section):
     budget: Count | None = None
     ttl: Annotated[Period, BeforeValidator(_with_unit)] | None = None  # 30 for 30d would delete everything.
     summary: SummarySettings = SummarySettings()
+    recall: Annotated[RecallMode, BeforeValidator(_mode)] = "auto"
     allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     models: list[ModelSettings] = []
     admin_key: Secret | None = None

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.support.model import BREAK, streamed
 from tests.support.processes import free_port
-from tests.support.talk import chat, result, until, user
+from tests.support.talk import assistant, calls, chat, result, system, until, user
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object", "properties": {}}}}]
 MESSAGE = {
@@ -129,3 +129,19 @@ async def test_errors_keep_their_status_are_tried_once_and_teach_the_window(clau
     model.pages["/v1/messages"] = lambda call: refusal(400, too_long) if len(call.raw) > 12_000 else says("Hello")
     assert (await proxy.say(*chat(30), user("next")))["Compaction"] == "summary"
     assert (await (await claude(f"http://127.0.0.1:{free_port()}")).say(user("one"), id="d")).status == 502
+
+
+async def test_cache_markers_are_set_unless_the_client_has_its_own(claude, model):
+    def marked():
+        body = json.loads(model.others[-1].raw)
+        blocks = [*body["system"], *(block for message in body["messages"] for block in message["content"])]
+        return [block.get("text") or block["type"] for block in blocks if "cache_control" in block]
+
+    proxy, model.pages["/v1/messages"] = await claude(), says("Hello")
+    await proxy.say(system("Be brief."), user("one"), assistant("1"), user("two"), id=None)
+    assert marked() == ["Be brief.", "1", "two"]
+    await proxy.say(system("Be brief."), user("one"), calls("a"), result("a"), tools=TOOLS, id=None)
+    assert marked() == ["Be brief.", "tool_result"]
+    own = user([{"type": "text", "text": "one", "cache_control": {"type": "ephemeral"}}])
+    await proxy.say(system("Be brief."), own, assistant("1"), user("two"), id=None)
+    assert marked() == ["one"]

@@ -18,7 +18,9 @@ STEPS = st.fixed_dictionaries(
     {
         "size": SIZES,
         "reply": st.one_of(SIZES, st.lists(SIZES, min_size=1, max_size=3)),  # A text, or calls with these results.
-        "event": st.sampled_from([None] * 6 + ["edit", "fail first", "retry", "small budget", "large budget"]),
+        "event": st.sampled_from(
+            [None] * 5 + ["ask", "ask", "edit", "fail first", "retry", "small budget", "large budget"]
+        ),
         "replica": st.integers(0, 2),
         "stream": st.booleans(),
     }
@@ -68,7 +70,8 @@ async def play(folder, steps, resend, budget, failing, most):
                 before, new = history[: chance.choice(turns)], None
             else:
                 new = results
-            new = new or [user(f"Turn {number}: {words(step['size'], number)}")]
+            asking = f"What did I say about the red river in turn {number // 2}?" * (event == "ask")
+            new = new or [user(asking or f"Turn {number}: {words(step['size'], number)}")]
             sizes = step["reply"] if isinstance(step["reply"], list) else []
             ids = [f"call_{number}_{at}" for at in range(len(sizes))]
             reply = calls(*ids) if ids else assistant(f"Reply {number}: {words(step['reply'], -number)}")

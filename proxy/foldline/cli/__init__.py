@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from foldline import __version__
-from foldline.cli import conversations, doctor, serve
+from foldline.cli import conversations, doctor, replay, serve
 from foldline.errors import RequestError, SetupError
 
 # A traceback with local variables would show keys.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(doctor.doctor)
+app.command()(replay.replay)
+app.command()(replay.demo)
 app.add_typer(conversations.app, name="conversations")
 
 

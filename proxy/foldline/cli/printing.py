@@ -54,10 +54,7 @@ def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> Non
 
 def _words(message: bytes) -> str:
     view = Chat.view(message)
-    extras = [f"[{attachment.kind}]" for attachment in view.attachments] + [
-        f"{c.name}({c.arguments})" for c in view.calls
-    ]
-    return "\n".join(filter(None, [view.text, *extras]))
+    return "\n".join(filter(None, [view.said, *(f"[{attachment.kind}]" for attachment in view.attachments)]))
 
 
 def _plain(text: str) -> Text:

@@ -1,5 +1,7 @@
 """Writes checkpoints for one path: the opening message, the masks, and whatever it takes to make them fit."""
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from foldline.context import excerpts
@@ -8,20 +10,22 @@ from foldline.context.masks import Masker
 from foldline.context.prompt import size_of
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
-from foldline.history.records import Checkpoint, Fold
+from foldline.history.records import Checkpoint, Fold, Pinned
 from foldline.wire.dialect import Dialect
 from foldline.wire.message import Message
 
 _BACKGROUND = "[Background: a summary of the earlier conversation, not a new request. What it reports as done is done.]"
 _EXCERPTS = "[Excerpts from the earlier conversation:]"
+_NAMES = "[Names from earlier tool calls and results:]"
+_PINNED = "[Pinned from earlier, word for word. Message {number}, {role}:]"
 _RESUME = "[End of background.]"
 _RESUME_LOOP = "[End of background. Work on the request below is under way.]"
 _USEFUL_CLIP_TOKENS = 200
 
 
 class CheckpointWriter:
-    def __init__(self, path: Path, meter: Meter, dialect: Dialect) -> None:
-        self._path, self._meter, self._dialect = path, meter, dialect
+    def __init__(self, path: Path, pins: Set[int], edition: int, meter: Meter, dialect: Dialect) -> None:
+        self._path, self._pins, self._edition, self._meter, self._dialect = path, pins, edition, meter, dialect
         self._masker = Masker(meter, dialect)
         self._masks: dict[int, Message] = {}
 
@@ -29,32 +33,61 @@ class CheckpointWriter:
         path, edits = self._path, {}
         for position in range(fold.at, path.end):
             message = original = path[position]
-            if position < mask_before:
+            if position < mask_before and position not in self._pins:
                 message = self._masks.get(position) or self._masker.masked(original, position)
                 self._masks[position] = message
             if message.signed:  # Its signature covers the prompt that this checkpoint replaces.
                 message = self._meter.measure(self._dialect, self._dialect.unsigned(message.raw))
             if message is not original:
                 edits[position] = message
-        if not fold.at:
-            return Checkpoint(path.tip, path.end, fold, None, 0, edits)
-        in_loop = path[fold.at].role != "user"
-        said = fold.request if in_loop else (edits.pop(fold.at, path[fold.at]),)
-        preface = _preface(fold, in_loop) or ("" if said else _RESUME)
-        opening = self._meter.measure(self._dialect, self._dialect.user_message(preface, [m.raw for m in said]))
-        return Checkpoint(path.tip, path.end, fold, opening, fold.at + (not in_loop), edits)
+        return self._opened(fold, edits)
+
+    def with_addition(self, base: Checkpoint, fold: Fold, position: int, text: str) -> Checkpoint:
+        """`base` with `text` in front of the user's live request at `position`. `fold` may be deeper than its own."""
+        edits = {at: edit for at, edit in base.edits.items() if at >= fold.at}
+        if position >= fold.at:
+            edits[position] = self._prefaced(text, edits.get(position, self._path[position]))
+        else:
+            fold = replace(fold, request=(self._prefaced(text, fold.request[0]), *fold.request[1:]))
+        if fold is base.fold and position >= base.start:
+            return replace(base, anchor=self._path.tip, covers=self._path.end, edits=edits, recalled_at=position)
+        return replace(self._opened(fold, edits), recalled_at=position)
 
     def squeeze(self, fold: Fold, room: int) -> Checkpoint | None:
         """Fit `room` without folding more: give up the least useful text first. None if even that is not enough."""
         step = newest_step(self._path)
         checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
-        while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.notes or fold.excerpts):
+        while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.notes or fold.excerpts or fold.names):
             fold = self._trimmed(fold, over)
             checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
         checkpoint = self._clip(checkpoint, fold.at, room, ("tool", "assistant"), 0)
         return checkpoint if size_of(self._path, checkpoint) <= room else None
 
+    def _opened(self, fold: Fold, edits: dict[int, Message]) -> Checkpoint:
+        path, opening, start = self._path, None, 0
+        if fold.at:
+            in_loop = path[fold.at].role != "user"
+            said = fold.request if in_loop else (edits.pop(fold.at, path[fold.at]),)
+            pinned = [self._quoted(pin) for pin in fold.pinned if pin.message not in fold.request]
+            preface = _preface(fold, in_loop) or ("" if said and not pinned else _RESUME)
+            raw = self._dialect.user_message(preface, [message.raw for message in said])
+            raw = self._dialect.user_message("", [*pinned, raw]) if pinned else raw
+            opening, start = self._meter.measure(self._dialect, raw), fold.at + (not in_loop)
+        return Checkpoint(path.tip, path.end, fold, opening, start, edits, edition=self._edition)
+
+    def _prefaced(self, text: str, message: Message) -> Message:
+        return self._meter.measure(self._dialect, self._dialect.user_message(text, [message.raw]))
+
+    def _quoted(self, pin: Pinned) -> bytes:
+        """As part of a user message. A user's own keeps its attachments."""
+        label = _PINNED.format(number=pin.position + 1, role=pin.message.role)
+        if pin.message.role == "user":
+            return self._dialect.user_message(label, [pin.message.raw])
+        return self._dialect.user_message(f"{label}\n\n{self._dialect.view(pin.message.raw).said}", [])
+
     def _trimmed(self, fold: Fold, by: int) -> Fold:
+        if fold.names:
+            return replace(fold, names="")
         name = "excerpts" if fold.excerpts else "notes"
         text = getattr(fold, name)
         return replace(fold, **{name: excerpts.pick(text.splitlines(), self._meter.count(text) - by - 2, self._meter)})
@@ -68,7 +101,7 @@ class CheckpointWriter:
         present = {
             at: edits.get(at, path[at])
             for at in range(max(start, checkpoint.start), path.end)
-            if path[at].role in roles
+            if path[at].role in roles and at not in self._pins
         }
         left = sum(message.tokens for message in present.values()) - over
         for done, position in enumerate(sorted(present, key=lambda at: present[at].tokens)):
@@ -81,7 +114,5 @@ class CheckpointWriter:
 
 
 def _preface(fold: Fold, in_loop: bool) -> str:
-    if not (fold.notes or fold.excerpts):
-        return ""
-    lines = [_BACKGROUND, fold.notes, fold.excerpts and _EXCERPTS, fold.excerpts, _RESUME_LOOP if in_loop else _RESUME]
-    return "\n".join(filter(None, lines))
+    parts = [fold.notes, fold.excerpts and f"{_EXCERPTS}\n{fold.excerpts}", fold.names and f"{_NAMES} {fold.names}"]
+    return "\n".join([_BACKGROUND, *filter(None, parts), _RESUME_LOOP if in_loop else _RESUME]) if any(parts) else ""

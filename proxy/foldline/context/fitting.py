@@ -9,12 +9,12 @@ from foldline.context.budget import allowance, corrected
 from foldline.context.plan import Limits, Plan
 from foldline.context.prompt import size_of
 from foldline.context.summaries import Job, Summaries
-from foldline.context.summariser import Patron
+from foldline.context.summariser import Patron, Stretch
 from foldline.context.tokens import Meter
 from foldline.errors import CallerError
 from foldline.history.conversations import Conversation
 from foldline.history.path import Path
-from foldline.history.records import Checkpoint, Correction, Summary
+from foldline.history.records import Checkpoint, Correction, Recall, State, Summary
 from foldline.history.tree import Tree
 from foldline.settings import SummarySettings
 
@@ -24,6 +24,7 @@ class Frame(Struct, frozen=True):
 
     conversation: Conversation
     tree: Tree
+    state: State  # As it was when the tree was read.
     patron: Patron
     overhead: int  # The instructions and schemas, by our count.
     correction: Correction
@@ -33,10 +34,25 @@ class Frame(Struct, frozen=True):
         return allowance(self.patron.budget, self.correction) - self.overhead
 
 
+class Addition(Struct, frozen=True):
+    """Recalled passages, and the checkpoint for this turn alone that holds them."""
+
+    recall: Recall
+    checkpoint: Checkpoint
+    cost: int  # In tokens that the provider's cache does not hold.
+
+
 class Fit(Struct, frozen=True):
     checkpoint: Checkpoint | None  # None: the path goes whole.
     tokens: int  # Of the whole prompt, by our count.
     waited: bool = False
+    is_new: bool = False  # The checkpoint was made for this turn.
+    addition: Addition | None = None
+    recall_debt: int = 0
+
+    @property
+    def sent(self) -> Checkpoint | None:
+        return self.addition.checkpoint if self.addition else self.checkpoint
 
 
 class Fitter:
@@ -48,7 +64,7 @@ class Fitter:
     def plan(self, frame: Frame, path: Path) -> Plan:
         most = self._settings.max_messages
         limits = Limits(frame.room, most, self._settings.keep_messages or (most or 0) // 2)
-        return Plan(path, limits, frame.tree.checkpoints_on(path), self._meter, frame.patron.dialect)
+        return Plan(path, limits, frame.tree, frame.state, self._meter, frame.patron.dialect)
 
     async def fit(self, frame: Frame, plan: Plan, deadline: float | None) -> Fit:
         """With no `deadline`, no model is called."""
@@ -57,7 +73,7 @@ class Fitter:
             checkpoint = await asyncio.to_thread(plan.with_summary, ready) or checkpoint
         if not checkpoint and not plan.fits_whole:
             checkpoint, waited = await self._compact(frame, plan, deadline)
-        return Fit(checkpoint, frame.overhead + size_of(path, checkpoint), waited)
+        return Fit(checkpoint, frame.overhead + size_of(path, checkpoint), waited, checkpoint is not plan.fitting)
 
     def prepare(self, frame: Frame, path: Path) -> None:
         """Begin the summary that the next few turns will need, if any."""
@@ -78,7 +94,7 @@ class Fitter:
 
     async def _compact(self, frame: Frame, plan: Plan, deadline: float | None) -> tuple[Checkpoint, bool]:
         if plan.request_tokens > frame.room:
-            raise _too_large(frame, plan.request_tokens)
+            raise _too_large(frame, plan, plan.request_tokens)
         waited = False
         while True:
             ready = frame.tree.summaries_on(plan.path)
@@ -92,16 +108,18 @@ class Fitter:
                 break
         if checkpoint := await asyncio.to_thread(plan.stopgap, frame.tree.summaries_on(plan.path)):
             return checkpoint, waited
-        raise _too_large(frame, max(plan.request_tokens, frame.room + 1))
+        raise _too_large(frame, plan, max(plan.request_tokens + plan.pinned_tokens, frame.room + 1))
 
     def _job(self, frame: Frame, plan: Plan, cut: int, ready: list[Summary]) -> Job:
-        return Job(frame.conversation, frame.tree, plan.path, cut, plan.limits.notes_tokens, frame.patron, len(ready))
+        stretch = Stretch(plan.path, cut, plan.limits.notes_tokens, plan.latest, frame.room)
+        return Job(frame.conversation, frame.tree, stretch, frame.patron, len(ready))
 
 
-def _too_large(frame: Frame, newest_tokens: int) -> CallerError:
+def _too_large(frame: Frame, plan: Plan, newest_tokens: int) -> CallerError:
     needed = corrected(frame.overhead + newest_tokens, frame.correction)
+    pins = ", pinned messages" if newest_tokens > plan.request_tokens and plan.pinned_tokens else ""
     return CallerError(
-        f"The instructions, tools and newest turn alone take {needed} tokens, and the budget is "
+        f"The instructions, tools{pins} and newest turn alone take {needed} tokens, and the budget is "
         f"{frame.patron.budget}. Shorten them, lower the reply limit, or raise the budget.",
         code="context_length_exceeded",
         param="messages",

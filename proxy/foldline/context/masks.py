@@ -1,51 +1,61 @@
 """Shorter stand-ins for one message: a mask for an old tool result or attachment, a clip for a new one."""
 
-import re
-
+from foldline.context import names
 from foldline.context.tokens import Meter
 from foldline.wire.dialect import Dialect
 from foldline.wire.message import Message
 
-MASK_TOKENS = 150  # About the most that a masked result takes.
+MASK_TOKENS = 55  # About what a mask takes, before its share of names.
 
-_OPENING_TOKENS = 30
-_NAMES_TOKENS = 80
-_SCANNED_CHARS = 200_000
-_WORD = re.compile(r"[\w/][\w./:@-]{4,200}\w")
-_NAMELIKE = re.compile(r"[^\W\d].*[_./\d]|\d.*[^\W\d]|[a-z][A-Z]|^\d{6,}$")
+_OPENING_TOKENS = 14
+_NAMES_TOKENS, _NAMES_SHARE, _MOST_NAMES_TOKENS = 20, 0.03, 300  # A longer text has more names worth keeping.
+_OWN_NAMES_SHARE = 0.1  # An agent is likelier to need again what it wrote itself.
+_LONG_ARGUMENT_CHARS = 300
 
 
 def lean_tokens(message: Message) -> int:
     """About what `message` takes once masked."""
     if message.role == "tool":
-        return min(message.tokens, MASK_TOKENS)
-    return message.tokens - message.attachment_tokens if message.role == "user" else message.tokens
+        return min(message.tokens, MASK_TOKENS + _share(message.tokens, _NAMES_SHARE))
+    if message.role == "user":
+        return message.tokens - message.attachment_tokens
+    masked = MASK_TOKENS * len(message.calls) + _share(message.argument_tokens, _OWN_NAMES_SHARE)
+    return message.tokens - max(message.argument_tokens - masked, 0)
 
 
-def names_in(text: str) -> list[str]:
-    """Paths, identifiers and ids, in order, each once."""
-    return [word for word in dict.fromkeys(_WORD.findall(text[:_SCANNED_CHARS])) if _NAMELIKE.search(word)]
+def _share(tokens: int, share: float) -> int:
+    return min(int(tokens * share), _MOST_NAMES_TOKENS)
 
 
 class Masker:
+    """Give it messages in their order: a stub leaves out the names that an earlier one has kept."""
+
     def __init__(self, meter: Meter, dialect: Dialect) -> None:
         self._meter = meter
         self._dialect = dialect
+        self._kept: set[str] = set()
 
     def masked(self, message: Message, position: int) -> Message:
         if lean_tokens(message) == message.tokens:
             return message
         if message.role == "tool":
             raw = self._dialect.rewrite(message.raw, lambda text: self.stub(text, position))
-        else:
+        elif message.role == "user":
             raw = self._dialect.rewrite(message.raw, lambda text: f"[Message {position + 1}, masked:] {text}")
+        else:
+            raw = self._dialect.rewrite_arguments(
+                message.raw,
+                lambda text: self.stub(text, position, _OWN_NAMES_SHARE) if len(text) > _LONG_ARGUMENT_CHARS else text,
+            )
         return self._shorter(message, raw)
 
-    def stub(self, text: str, position: int) -> str:
+    def stub(self, text: str, position: int, share: float | None = None) -> str:
         opening = self._meter.start_of(text[:1000], _OPENING_TOKENS)
-        names = " ".join(name for name in names_in(text) if name not in opening)
-        kept = self._meter.start_of(names, _NAMES_TOKENS)
-        kept = kept if kept == names else kept.rpartition(" ")[0]
+        found = (name for name, _ in names.names_in(text).most_common() if name not in self._kept)
+        kept = names.listed(
+            found, _NAMES_TOKENS + _share(len(text) // 4, share or _NAMES_SHARE), self._meter, beside=opening
+        )
+        self._kept.update(kept.split())
         return f"[Message {position + 1}, masked. It began:] {opening}…" + (f"\n[Names in it:] {kept}" if kept else "")
 
     def clipped(self, message: Message, tokens: int) -> Message:

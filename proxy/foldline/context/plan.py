@@ -7,29 +7,30 @@ from functools import cached_property
 from itertools import accumulate
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from foldline.context import excerpts
 from foldline.context.checkpoints import CheckpointWriter
 from foldline.context.cuts import cut_at_or_before, is_cut, newest_step, request_before
+from foldline.context.folds import Folder
+from foldline.context.lead import USUAL_LEAD_TURNS, lead_tokens
 from foldline.context.masks import lean_tokens
 from foldline.context.prompt import size_of
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
-from foldline.history.records import Checkpoint, Fold, Summary
+from foldline.history.records import Checkpoint, Fold, State, Summary
+from foldline.history.tree import Tree
 from foldline.wire.dialect import Dialect
-from foldline.wire.message import Message
 
 # Shares of the room.
 _NOTES = 0.15
-_KEEP = 0.25  # What stays after the summary, and what stays unmasked.
-_DEEP_ENOUGH = 0.7  # Masks alone will do if they bring the prompt down to this.
+_NAMES = 0.06
+_KEEP = 0.2  # What stays after the summary.
+_UNMASKED = 0.05  # Beside the newest step, which always is.
+_DEEP_ENOUGH = 0.88  # Masks alone will do if they bring the prompt down to this.
 _LEAST_LEAD, _MOST_LEAD = 0.12, 0.6
 _LEAST_GAIN = 0.1
 
 _MOST_NOTES_TOKENS, _LEAST_NOTES_TOKENS = 4000, 60
 _LABEL_TOKENS = 40
-_LEAD_TURNS = 4  # A summary is begun this many turns before it is needed.
 
 
 class Limits(Struct, frozen=True):
@@ -41,25 +42,52 @@ class Limits(Struct, frozen=True):
     def notes_tokens(self) -> int:
         return max(_LEAST_NOTES_TOKENS, min(int(self.room * _NOTES), _MOST_NOTES_TOKENS))
 
+    @property
+    def names_tokens(self) -> int:
+        return min(int(self.room * _NAMES), _MOST_NOTES_TOKENS // 2)
+
 
 class Plan:
     """For one path under one set of limits. Only `next_checkpoint`, `with_summary` and `stopgap` parse or count."""
 
-    def __init__(
-        self, path: Path, limits: Limits, checkpoints: list[Checkpoint], meter: Meter, dialect: Dialect
-    ) -> None:
+    def __init__(self, path: Path, limits: Limits, tree: Tree, state: State, meter: Meter, dialect: Dialect) -> None:
+        """`state` is the tree's as the turn found it."""
         self.path, self.limits = path, limits
-        self._meter, self._dialect = meter, dialect
-        floor = max((checkpoint.fold.at for checkpoint in checkpoints if checkpoint.forced), default=0)
-        checkpoints = [checkpoint for checkpoint in checkpoints if checkpoint.fold.at >= floor]
+        self._tree, self._state, self.meter, self._dialect = tree, state, meter, dialect
+        checkpoints = tree.checkpoints_on(path)
+        self._floor = max([checkpoint.fold.at for checkpoint in checkpoints if checkpoint.forced], default=0)
+        checkpoints = [c for c in checkpoints if c.fold.at >= self._floor and c.edition == state.edition]
         self.has_checkpoint = bool(checkpoints)
-        self.fits_whole = not path.start and not floor and path.tokens <= limits.room and self._few_enough(0)
-        sized = [] if self.fits_whole else [(size_of(path, checkpoint), checkpoint) for checkpoint in checkpoints]
-        fitting = [(size, c) for size, c in sized if size <= limits.room and self._few_enough(c.fold.at)]
+        # Signed thinking is valid only in the prompt that it was written for. Later checkpoints have removed it.
+        signed_at, signed_under = tree.last_signed_on(path) or (-1, 0)
+        self.fits_whole = (
+            not (path.start or self._floor or signed_under) and path.tokens <= limits.room and self._few_enough(0)
+        )
+        valid = [] if self.fits_whole else [c for c in checkpoints if c.covers > signed_at or c.id == signed_under]
+        fitting = [c for c in valid if self._fits(c) and (c.recalled_at < 0 or c.covers <= signed_at)]
         # The one that keeps the most; a stopgap only while nothing has replaced it.
-        self.fitting = max(fitting, key=lambda pair: (not pair[1].fold.is_stopgap, pair[0]))[1] if fitting else None
+        self.fitting = max(fitting, key=lambda c: (not c.fold.is_stopgap, size_of(path, c)), default=None)
         latest = self.fitting or max(checkpoints, key=lambda c: (c.fold.at, c.fold.summarised), default=None)
-        self.fold = latest.fold if latest and not self.fits_whole else Fold()
+        self.latest = None if self.fits_whole else latest
+        self.fold = self.latest.fold if self.latest else Fold()
+
+    @cached_property
+    def pins(self) -> frozenset[int]:
+        """The positions of the pinned messages that are at hand."""
+        on_path = (pin.position for pin in self._state.pins if self.path.passes(pin.id, pin.position + 1))
+        return frozenset(position for position in on_path if position >= self.path.start)
+
+    @cached_property
+    def pinned_tokens(self) -> int:
+        return self._pinned_before(self.path.end)
+
+    @cached_property
+    def writer(self) -> CheckpointWriter:
+        return CheckpointWriter(self.path, self.pins, self._state.edition, self.meter, self._dialect)
+
+    @cached_property
+    def folder(self) -> Folder:
+        return Folder(self.path, self.fold, self.pins, self.meter, self._dialect)
 
     @cached_property
     def request_tokens(self) -> int:
@@ -70,28 +98,27 @@ class Plan:
         """One that fits, from masks and the summaries at hand. None if that takes a deeper summary, or cannot be."""
         room, usable = self.limits.room, self._usable(summaries)
         present = self._fold_from(usable[0]) if usable and usable[0].covers == self.fold.at else self.fold
-        deep_enough = self._lean_size(present.at, self._notes_size) <= room * _DEEP_ENOUGH and self._few_enough(
-            present.at
-        )
+        deep_enough = self._lean_size(present.at, self._notes_size) <= room * _DEEP_ENOUGH
+        deep_enough = deep_enough and self._few_enough(present.at) and present.at >= self._floor
         fold = present if deep_enough or not usable else self._fold_from(self._best(usable))
         for mask_before in (self._verbatim_from, self._step):
-            if self._fits(checkpoint := self._writer.write(fold, mask_before)):
+            if self._fits(checkpoint := self.writer.write(fold, mask_before)):
                 return checkpoint
         if usable and usable[-1].covers > fold.at:
             fold = self._fold_from(usable[-1])
-            if self._fits(checkpoint := self._writer.write(fold, self._step)):
+            if self._fits(checkpoint := self.writer.write(fold, self._step)):
                 return checkpoint
         # A result that must be clipped anyway is not worth a wait, as long as it keeps half the room.
         newest = self.path.tokens_from(self._step)
         hopeless = newest + self.request_tokens > room and size_of(self.path, checkpoint) - newest <= room / 2
         if fold.at >= self._last_cut or (hopeless and self._few_enough(fold.at) and self.path[self._step].calls):
-            return self._writer.squeeze(fold, room)
+            return self.writer.squeeze(fold, room)
         return None
 
     def with_summary(self, summaries: list[Summary], deepest: bool = False) -> Checkpoint | None:
         """A checkpoint on the best summary at hand, if there is one and it fits."""
         usable = self._usable(summaries)[-1 if deepest else 0 :]
-        checkpoint = self._writer.write(self._fold_from(self._best(usable)), self._verbatim_from) if usable else None
+        checkpoint = self.writer.write(self._fold_from(self._best(usable)), self._verbatim_from) if usable else None
         return checkpoint if checkpoint and self._fits(checkpoint) else None
 
     def stopgap(self, summaries: list[Summary]) -> Checkpoint | None:
@@ -99,10 +126,15 @@ class Plan:
         usable = self._usable(summaries)
         fold = self._fold_from(usable[-1]) if usable else self.fold
         for cut in (self.cut_now(summaries) or fold.at, self._last_cut):
-            fold = self._with_excerpts(fold, cut)
-            if self._fits(checkpoint := self._writer.write(fold, self._verbatim_from)):
+            fold = self.folder.with_excerpts(fold, cut, self.limits.notes_tokens, self.limits.names_tokens)
+            if self._fits(checkpoint := self.writer.write(fold, self._verbatim_from)):
                 return checkpoint
-        return self._writer.squeeze(fold, self.limits.room)
+        return self.writer.squeeze(fold, self.limits.room)
+
+    def with_addition(self, base: Checkpoint, request: int, cut: int, text: str) -> Checkpoint:
+        """`base` for one turn: with `text` in front of the request at that position, and verbatim only from `cut`."""
+        fold = self.folder.moved(base.fold, cut) if cut > base.fold.at else base.fold
+        return self.writer.with_addition(base, fold, request, text)
 
     def cut_now(self, summaries: list[Summary], keep: float | None = None) -> int | None:
         """How far the next summary must reach for this very prompt. None if it can reach no further."""
@@ -141,17 +173,13 @@ class Plan:
     def is_near(self) -> bool:
         """Whether a compaction has happened, or may within a few turns."""
         most = self.limits.max_messages
-        near_by_count = most is not None and self.path.end + 2 * _LEAD_TURNS > most
+        near_by_count = most is not None and self.path.end + 2 * USUAL_LEAD_TURNS > most
         return not self.fits_whole or near_by_count or self._is_due
 
     @property
     def _is_due(self) -> bool:
         spare = self.limits.room - self._size
         return spare < self.limits.room * _MOST_LEAD and spare < self._lead
-
-    @cached_property
-    def _writer(self) -> CheckpointWriter:
-        return CheckpointWriter(self.path, self._meter, self._dialect)
 
     @cached_property
     def _step(self) -> int:
@@ -175,25 +203,20 @@ class Plan:
 
     @cached_property
     def _lead(self) -> float:
-        """The tokens that the next few turns may add, going by the last few."""
-        path, room = self.path, self.limits.room
-        position, replies = path.end, 0
-        while position > path.start and replies <= _LEAD_TURNS:
-            position -= 1
-            replies += path[position].role == "assistant"
-        recent = path.tokens_from(position + (replies > _LEAD_TURNS))
-        return min(max(recent * _LEAD_TURNS / max(min(replies, _LEAD_TURNS), 1), room * _LEAST_LEAD), room * _MOST_LEAD)
+        room = self.limits.room
+        return min(max(lead_tokens(self._tree, self.path), room * _LEAST_LEAD), room * _MOST_LEAD)
 
     @cached_property
     def _verbatim_from(self) -> int:
         position = self._step
-        while position > self.path.start and self.path.tokens_from(position - 1) <= self._keep:
+        while position > self.path.start and self.path.tokens_from(position - 1) <= self.limits.room * _UNMASKED:
             position -= 1
         return position
 
     @cached_property
     def _lean_sums(self) -> list[int]:
-        return list(accumulate([lean_tokens(node.message) for node in self.path.nodes], initial=0))
+        pins, nodes = self.pins, self.path.nodes
+        return list(accumulate([n.tokens if n.position in pins else lean_tokens(n.message) for n in nodes], initial=0))
 
     def _lean_from(self, position: int) -> int:
         """About what the messages from `position` on take, with the older ones masked."""
@@ -202,7 +225,19 @@ class Plan:
 
     def _lean_size(self, cut: int, notes_tokens: int) -> int:
         in_loop = 0 < cut < self.path.end and self.path[cut].role != "user"
-        return self._lean_from(cut) + (notes_tokens + _LABEL_TOKENS if cut else 0) + in_loop * self.request_tokens
+        opening = notes_tokens + _LABEL_TOKENS + self._names_size + self._pinned_before(cut) if cut else 0
+        return self._lean_from(cut) + opening + in_loop * self.request_tokens
+
+    @cached_property
+    def _names_size(self) -> int:
+        uses_tools = self.fold.names or any(node.message.calls for node in self.path.nodes)
+        return self.limits.names_tokens if uses_tools else 0
+
+    def _pinned_before(self, cut: int) -> int:
+        if not self._state.pins:
+            return 0
+        later = [self.path[position] for position in self.pins if self.fold.at <= position < cut]
+        return sum(message.tokens + _LABEL_TOKENS for message in [*(pin.message for pin in self.fold.pinned), *later])
 
     def _cut_keeping(self, keep: float, after: int) -> int:
         """The first cut past `after` that leaves at most `keep`, beside the live request."""
@@ -217,7 +252,7 @@ class Plan:
 
     def _cut_ahead_by_count(self, after: int) -> int | None:
         most = self.limits.max_messages
-        if most is None or after != self.fold.at or self.path.end + 2 * _LEAD_TURNS <= after + most:
+        if most is None or after != self.fold.at or self.path.end + 2 * USUAL_LEAD_TURNS <= after + most:
             return None
         wanted = max(after + most, self.path.end) + 1 - self.limits.keep_messages
         cut = cut_at_or_before(self.path, min(wanted, self._last_cut))
@@ -232,9 +267,8 @@ class Plan:
 
     def _usable(self, summaries: list[Summary]) -> list[Summary]:
         """Those that could open this prompt, shallowest first; of two on the same messages, the later."""
-        by_reach = {
-            summary.covers: summary for summary in summaries if self.fold.at <= summary.covers <= self._last_cut
-        }
+        least = max(self.fold.at, self._floor)
+        by_reach = {summary.covers: summary for summary in summaries if least <= summary.covers <= self._last_cut}
         return [summary for summary in by_reach.values() if is_cut(self.path, summary.covers)]
 
     def _best(self, usable: list[Summary]) -> Summary:
@@ -246,20 +280,4 @@ class Plan:
         return usable[-1]
 
     def _fold_from(self, summary: Summary) -> Fold:
-        notes, share = summary.text, self.limits.notes_tokens
-        if summary.tokens > 2 * share:  # It was written for a larger budget.
-            notes = excerpts.pick(notes.splitlines(), share, self._meter)
-        return Fold(summary.covers, summary.covers, notes, "", self._request_at(summary.covers))
-
-    def _with_excerpts(self, fold: Fold, cut: int) -> Fold:
-        if cut <= fold.at:
-            return fold
-        lines = fold.excerpts.splitlines()
-        for position in range(fold.at, cut):
-            lines += excerpts.lines_of(self._dialect.view(self.path[position].raw))
-        share = self.limits.notes_tokens
-        picked = excerpts.pick(lines, max(share - self._meter.count(fold.notes), share // 2), self._meter)
-        return replace(fold, at=cut, excerpts=picked, request=self._request_at(cut))
-
-    def _request_at(self, cut: int) -> tuple[Message, ...]:
-        return () if self.path[cut].role == "user" else request_before(self.path, cut, self.fold)
+        return self.folder.from_summary(summary, self.limits.notes_tokens, self.limits.names_tokens)

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from foldline import log
-from foldline.context.summariser import Patron, Summariser, SummaryError
+from foldline.context.summariser import Patron, Stretch, Summariser, SummaryError
 from foldline.errors import StoreError
 from foldline.history.conversations import NAMED, Conversation, Conversations
 from foldline.history.lease import Lease
-from foldline.history.path import WHOLE, Path
-from foldline.history.records import Change, Summary
+from foldline.history.path import Path
+from foldline.history.records import Summary
 from foldline.history.tree import Tree
 from foldline.store.interface import Cursor, Key
 from foldline.tasks import Background
@@ -28,11 +29,9 @@ _UNREUSED_LIMIT = 3
 class Job:
     conversation: Conversation
     tree: Tree
-    path: Path
-    cut: int
-    share: int
+    stretch: Stretch
     patron: Patron
-    seen: int  # How many summaries the path had when `cut` was chosen.
+    seen: int  # How many summaries the path had when the stretch was chosen.
 
 
 @dataclass(slots=True)
@@ -86,7 +85,12 @@ class Summaries:
     def _worth_paying(self, job: Job) -> bool:
         """A client with no id that slides its own window looks like a new conversation on every request."""
         key = job.conversation.key
-        if key.space == NAMED or job.tree.summaries or job.tree.state.turns > 1 or job.tree.turns_on(job.path) > 1:
+        if (
+            key.space == NAMED
+            or job.tree.summaries
+            or job.tree.state.turns > 1
+            or job.tree.turns_on(job.stretch.path) > 1
+        ):
             return True
         unreused = self._unreused.get(key.owner, 0)
         if unreused < _UNREUSED_LIMIT:
@@ -118,20 +122,19 @@ class Summaries:
             del self._running[key]
 
     async def _summarise(self, job: Job) -> bool:
-        conversation, tree, path = job.conversation, job.tree, job.path
+        conversation, tree, path, cut = job.conversation, job.tree, job.stretch.path, job.stretch.cut
         await self._conversations.refresh(conversation)
-        if not _deepest(tree, path, job.cut):
+        if not _deepest(tree, path, cut):
             await self._conversations.load_whole(conversation)
         if conversation.tree is not tree:
             return False
         if len(tree.summaries_on(path)) > job.seen:
             return True  # Another replica got there first; the caller plans again.
-        if path.start and not _deepest(tree, path, job.cut):
-            path = Path(WHOLE, tree.path_to(path.base.id).nodes + path.nodes)
-        async for summary in self._summariser.extend(
-            job.patron, path, _deepest(tree, path, job.cut), job.cut, job.share
-        ):
-            if not await self._conversations.write(conversation, tree, lambda latest: Change([summary], latest.state)):  # noqa: B023
+        if path.start and not _deepest(tree, path, cut):
+            path = tree.widened(path)
+        stretch, edition = replace(job.stretch, path=path), tree.state.summary_edition
+        async for summary in self._summariser.extend(job.patron, stretch, _deepest(tree, path, cut)):
+            if not await self._conversations.append(conversation, tree, replace(summary, edition=edition)):
                 return False
         return True
 

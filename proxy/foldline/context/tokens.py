@@ -73,13 +73,12 @@ class Meter:
     def measure(self, dialect: Dialect, message: Json) -> Message:
         view = dialect.view(message)
         attachment_tokens = sum(attachment.tokens for attachment in view.attachments)
-        tokens = _MESSAGE_TOKENS + self.count(view.text) + attachment_tokens
+        argument_tokens = sum([self.count(call.arguments) for call in view.calls])
+        tokens = _MESSAGE_TOKENS + self.count(view.text) + attachment_tokens + argument_tokens
         if view.unsaid:
             tokens += 1 + self.count(view.unsaid)
         for call in view.calls:
-            tokens += (
-                _CALL_TOKENS + self.count(call.id[:_ID_CHARS]) + self.count(call.name) + self.count(call.arguments)
-            )
+            tokens += _CALL_TOKENS + self.count(call.id[:_ID_CHARS]) + self.count(call.name)
         for call_id in view.answers:
             tokens += self.count(call_id[:_ID_CHARS])
         raw, calls = bytes(message), tuple(call.id for call in view.calls)
@@ -93,6 +92,7 @@ class Meter:
             calls,
             view.answers,
             view.signed,
+            argument_tokens,
         )
 
     def count_schema(self, schema: Json) -> int:

@@ -3,12 +3,12 @@
 Users' and assistants' words appear in full, once. Tool results appear as their masks, unless they are short.
 """
 
-from foldline.context.masks import MASK_TOKENS, Masker
+from foldline.context.masks import Masker
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
 from foldline.wire.dialect import Dialect
 
-_ARGUMENTS_TOKENS = 100
+_ARGUMENTS_TOKENS, _SHORT_RESULT_TOKENS = 100, 150
 
 
 class Transcript:
@@ -43,7 +43,7 @@ class Transcript:
         view = self._dialect.view(message.raw)
         text = (
             self._masker.stub(view.text, position)
-            if view.role == "tool" and message.tokens > MASK_TOKENS
+            if view.role == "tool" and message.tokens > _SHORT_RESULT_TOKENS
             else view.text
         )
         extras = [f"[{attachment.kind}]" for attachment in view.attachments]

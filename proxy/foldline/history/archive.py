@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from foldline.errors import SetupError
 from foldline.history.describing import moment
 from foldline.history.path import WHOLE, Path
-from foldline.history.records import Answer, Change, Entry, Instructions, Node, Report, State, Summary
+from foldline.history.records import Answer, Change, Entry, Instructions, Node, Pin, Report, State, Summary
 from foldline.history.tree import Tree
 from foldline.store.interface import Key, now_ms
 from foldline.wire import jsontext
@@ -46,6 +46,7 @@ class _Heading(_Run, kw_only=True, omit_defaults=True):
     model: str = ""
     resends: bool = False
     summaries: list[_Notes] = []
+    pins: list[str] = []
 
 
 def to_line(key: Key, tree: Tree) -> bytes:
@@ -60,6 +61,7 @@ def to_line(key: Key, tree: Tree) -> bytes:
             tip = tree.nodes.get(tip.parent, tip)
         if run:
             branches.append({"parent": run[-1].parent.hex(), **_run_fields(tree, run[::-1], ())})
+    summaries = [summary for summary in tree.summaries if summary.edition == state.summary_edition]
     line = {
         "id": key.name,
         "owner": key.owner,
@@ -68,7 +70,8 @@ def to_line(key: Key, tree: Tree) -> bytes:
         "resends": state.resends,
         **_run_fields(tree, head, tree.instructions.messages),
         "branches": branches,
-        "summaries": [_Notes(summary.anchor.hex(), summary.text, summary.model) for summary in tree.summaries],
+        "summaries": [_Notes(summary.anchor.hex(), summary.text, summary.model) for summary in summaries],
+        "pins": [pin.id.hex() for pin in state.pins],
     }
     return jsontext.as_line(line)
 
@@ -82,7 +85,7 @@ def from_line(
         heading = msgspec.convert(
             jsontext.loads(jsontext.join_fields({**fields, "messages": [], "branches": []})), _Heading
         )
-        messages = _messages(fields, measure)
+        messages = read_messages(fields, measure)
         instructions = list(takewhile(lambda message: message.role == "system", messages))
         if len(instructions) == len(messages):
             raise SetupError("messages must hold a message beside the instructions")
@@ -91,12 +94,13 @@ def from_line(
         head = tree.path_to(list(tree.nodes)[-1])
         for branch in map(jsontext.fields, jsontext.items(fields.get("branches", b"[]"))):
             run = msgspec.convert(jsontext.loads(jsontext.join_fields({**branch, "messages": []})), _Run)
-            entries += _grow(tree, run, _messages(branch, measure))
+            entries += _grow(tree, run, read_messages(branch, measure))
         for notes in heading.summaries:
             if anchor := tree.nodes.get(bytes.fromhex(notes.anchor)):
                 entries.append(
                     Summary(anchor.id, anchor.position + 1, notes.text, count(notes.text), anchor.at_ms, notes.model)
                 )
+        pinned = [tree.nodes[at] for at in map(bytes.fromhex, heading.pins) if at in tree.nodes]
     except JsonError as error:
         raise SetupError(f"the line {error}") from None
     except ValueError as error:
@@ -114,6 +118,7 @@ def from_line(
         forked=sum(not node.parent for node in tree.nodes.values()) > 1,
         resends=heading.resends,
         model=heading.model,
+        pins=tuple(Pin(node.id, node.position) for node in pinned),
     )
     entries = [replace(entry, offset=at) if isinstance(entry, Node) else entry for at, entry in enumerate(entries)]
     kept = Instructions(tuple(message.raw for message in instructions), sum(message.tokens for message in instructions))
@@ -128,7 +133,7 @@ def _run_fields(tree: Tree, nodes: list[Node], instructions: tuple[bytes, ...]) 
     }
 
 
-def _messages(fields: dict[str, Json], measure: Callable[[Json], Message]) -> list[Message]:
+def read_messages(fields: dict[str, Json], measure: Callable[[Json], Message]) -> list[Message]:
     name, messages = "messages", list[Message]()
     try:
         for message in jsontext.items(fields.get(name, b"null")):

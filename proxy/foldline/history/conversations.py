@@ -13,7 +13,7 @@ from foldline.errors import CallerError, StoreError, no_such_conversation
 from foldline.history import records
 from foldline.history.lease import Lease
 from foldline.history.recording import check_user
-from foldline.history.records import Change, State
+from foldline.history.records import Change, Entry, State
 from foldline.history.tree import Tree
 from foldline.store.interface import Key, Outcome, Store, Write
 from foldline.tasks import Background, off_loop
@@ -83,7 +83,7 @@ class Conversations:
                 if entries is None:
                     await self._refresh(conversation)
                 else:
-                    tree.add(map(records.decode_entry, entries), sum(map(len, entries)))
+                    tree.add(map(records.decode_entry, reversed(entries)), sum(map(len, entries)), later=False)
                     tree.first = start
         self.keep(conversation)
 
@@ -104,6 +104,9 @@ class Conversations:
                     return True
                 await self._refresh(conversation)
         return False
+
+    async def append(self, conversation: Conversation, tree: Tree, entry: Entry) -> bool:
+        return await self.write(conversation, tree, lambda latest: Change([entry], latest.state))
 
     async def as_change(self, conversation: Conversation) -> Change | None:
         """The commit that would make an exact copy of it, as last refreshed. None if it is gone."""

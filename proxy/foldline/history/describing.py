@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Raw, Struct
 
 from foldline.history.path import Path
-from foldline.history.records import Node, State
+from foldline.history.records import Node, Pin, State
 from foldline.history.tree import Tree
 from foldline.store.interface import Key
 
@@ -50,6 +50,7 @@ class Details(Overview):
     instructions: list[Raw]
     branches: list[Branch]
     summaries: list[SummaryRow]
+    pins: list[int]
 
 
 class MessageRow(Struct):
@@ -60,6 +61,17 @@ class MessageRow(Struct):
     tokens: int
     created_at: datetime
     interrupted: bool
+    pinned: bool
+
+
+class Found(Struct):
+    """A passage of the message with this `number`."""
+
+    number: int
+    role: str
+    text: str
+    score: float
+    created_at: datetime
 
 
 def moment(at_ms: int) -> datetime:
@@ -90,12 +102,18 @@ def details(key: Key, tree: Tree) -> Details:
             )
             for s in tree.summaries_on(head)
         ],
+        pins=sorted(pin.position + 1 for pin in tree.state.pins if head.passes(pin.id, pin.position + 1)),
     )
 
 
 def message_row(tree: Tree, node: Node) -> MessageRow:
     return MessageRow(
-        node.position + 1, Raw(node.message.raw), node.message.tokens, moment(node.at_ms), tree.is_interrupted(node)
+        node.position + 1,
+        Raw(node.message.raw),
+        node.message.tokens,
+        moment(node.at_ms),
+        tree.is_interrupted(node),
+        Pin(node.id, node.position) in tree.state.pins,
     )
 
 

@@ -64,6 +64,9 @@ class Path:
         tokens = self._sums[-1] - self._sums[position - self.start]
         return tokens + closing_tokens(self.closes) if self.closes else tokens
 
+    def up_to(self, count: int) -> "Path":
+        return Path(self.base, self.nodes[: count - self.start])
+
     def extended(self, messages: Sequence[Message], closing: bool = False) -> "Path":
         """This path and then `messages`. With `closing`, calls that go unanswered are noted for prompts to close."""
         nodes, parent = self.nodes.copy(), self.tip

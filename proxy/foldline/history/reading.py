@@ -117,7 +117,7 @@ class Reader:
         if run and run.end < head.end:
             if run.end <= head.start:
                 head = self._tree.head_path(WHOLE)
-            head = Path(head.base, head.nodes[: run.end - head.start])
+            head = head.up_to(run.end)
         if head.end and not own.end:
             raise malformed("messages", "must hold a new message beside the instructions")
         path = head.extended([node.message for node in own.nodes[run.length if run else 0 :]], closing=True)

@@ -6,7 +6,18 @@ from msgspec.structs import replace
 from foldline.errors import no_such_conversation
 from foldline.history.path import WHOLE, Path
 from foldline.history.reading import Reading, digest_of
-from foldline.history.records import Answer, Base, Change, Checkpoint, Correction, Entry, Instructions, Node, State
+from foldline.history.records import (
+    Answer,
+    Base,
+    Change,
+    Checkpoint,
+    Correction,
+    Entry,
+    Instructions,
+    Node,
+    Recall,
+    State,
+)
 from foldline.history.tree import Tree
 
 
@@ -19,6 +30,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     path: Path  # With the reply.
     answer: Answer
     checkpoint: Checkpoint | None
+    recall: Recall | None
     excess: int  # By how many tokens the request's path outgrew its room.
     model: str
     schema_tokens: int
@@ -42,9 +54,12 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
     entries: list[Entry] = [*nodes, answer]
     if turn.checkpoint and turn.checkpoint not in tree.checkpoints_on(path):
         entries.append(turn.checkpoint)
+    if turn.recall and turn.recall != tree.recalls.get(turn.recall.anchor):
+        entries.append(turn.recall)
     state = replace(
         state,
         api=turn.api,
+        signed=state.signed or any(node.message.signed for node in nodes),
         user=state.user or turn.user,
         created_ms=state.created_ms or answer.at_ms,
         updated_ms=answer.at_ms,

@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from foldline.wire.dialect import Usage
 from foldline.wire.message import Message
@@ -44,6 +45,18 @@ class Summary(_Record, frozen=True, tag=2):
     at_ms: int = 0
     model: str = ""
     usage: Usage = Usage()
+    edition: int = 0  # The state's `summary_edition` when it was begun.
+    took_ms: int | None = None  # The time that the model took over it.
+
+
+class Pin(_Record, frozen=True):
+    id: bytes
+    position: int
+
+
+class Pinned(_Record, frozen=True):
+    position: int
+    message: Message
 
 
 class Fold(_Record, frozen=True):
@@ -54,6 +67,8 @@ class Fold(_Record, frozen=True):
     notes: str = ""
     excerpts: str = ""
     request: tuple[Message, ...] = ()  # The user's live request, when the cut is inside a tool loop.
+    pinned: tuple[Pinned, ...] = ()
+    names: str = ""
 
     @property
     def is_stopgap(self) -> bool:
@@ -70,6 +85,14 @@ class Checkpoint(_Record, frozen=True, tag=3):
     start: int
     edits: dict[int, Message]  # Masked and clipped messages, by position.
     forced: bool = False  # Its owner asked for it, so nothing shallower is used, even if it fits.
+    edition: int = 0  # The state's when it was made.
+    recalled_at: int = -1  # The position of a request that it has put recalled passages in front of.
+
+    @property
+    def id(self) -> int:
+        """Equal for two that make the same prompt."""
+        edits = [(position, edit.digest) for position, edit in self.edits.items()]
+        return xxh3_64_intdigest(encode((self.start, self.opening and self.opening.digest, edits)))
 
     @property
     def compaction(self) -> Compaction:
@@ -85,6 +108,7 @@ class Report(_Record, frozen=True):
     prompt_tokens: int
     compaction: Compaction
     budget: int | None
+    recalled_tokens: int = 0
 
 
 class Answer(_Record, frozen=True, tag=4):
@@ -99,13 +123,34 @@ class Answer(_Record, frozen=True, tag=4):
     at_ms: int
     interrupted: bool = False
     replaces: bytes = b""  # The tip of the interrupted reply that this one retried.
+    signed_under: int = 0  # For a reply with signed thinking, the id of its prompt's checkpoint, if it had one.
+    recalled_for: bytes = b""  # The anchor of the Recall in its prompt.
+    recall_debt: int = 0  # What recall has lately cost on this path beyond its means, in tokens.
 
 
 class Mark(_Record, frozen=True, tag=5):
     """The entry of a commit that changes only the state."""
 
 
-Entry = Node | Summary | Checkpoint | Answer | Mark
+class Span(_Record, frozen=True):
+    """Characters `start` to `stop` of what the message at `position` says."""
+
+    position: int
+    start: int
+    stop: int
+
+
+class Recall(_Record, frozen=True, tag=6):
+    """The passages in front of the user message `anchor`, for its turn and that turn's tool steps."""
+
+    anchor: bytes
+    text: str
+    tokens: int
+    cut: int  # To make room, the prompt's verbatim part starts no earlier than this.
+    spans: tuple[Span, ...]
+
+
+Entry = Node | Summary | Checkpoint | Answer | Mark | Recall
 
 
 class Base(_Record, frozen=True):
@@ -152,6 +197,10 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     budget: int | None = None
     schema_tokens: int = 0
     correction: Correction = Correction()
+    signed: bool = False  # Some message holds signed thinking.
+    pins: tuple[Pin, ...] = ()
+    edition: int = 0  # It counts the owner's changes to pins and summaries. Each outdates every checkpoint,
+    summary_edition: int = 0  # and each of these every summary.
 
 
 class Change(Struct, frozen=True):

@@ -4,13 +4,13 @@ A cold turn loads only what follows the state's base. Whatever needs more raises
 once the whole log is in.
 """
 
-from bisect import insort
+from bisect import insort_left, insort_right
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from foldline.history.path import WHOLE, Path
-from foldline.history.records import Answer, Base, Checkpoint, Entry, Instructions, Node, State, Summary
+from foldline.history.records import Answer, Base, Checkpoint, Entry, Instructions, Node, Recall, State, Summary
 from foldline.store.interface import Cursor
 from foldline.wire.message import Message
 
@@ -34,6 +34,8 @@ class Tree:
         self.keyed_answers: dict[str, Answer] = {}
         self.summaries: list[Summary] = []
         self.checkpoints: list[Checkpoint] = []
+        self.recalls: dict[bytes, Recall] = {}
+        self.derived: Any = None  # Recall's index. It counts in `size_bytes`, and so goes when the tree does.
         self.known: dict[int, Message] = {}  # By digest: stored messages, and clients' spellings of them.
         self.resent = Path(WHOLE, [])  # The last full-history request, in its client's spelling.
         self.size_bytes = 4 * _OBJECT_BYTES
@@ -43,9 +45,10 @@ class Tree:
     def is_whole(self) -> bool:
         return self.first == 0
 
-    def add(self, entries: Iterable[Entry], size_bytes: int) -> None:
-        """Index entries, which may be earlier or later than those already here."""
+    def add(self, entries: Iterable[Entry], size_bytes: int, later: bool = True) -> None:
+        """Index entries that follow those already here or, if not `later`, that precede them, the last first."""
         self.size_bytes += size_bytes
+        place = insort_right if later else insort_left
         for entry in entries:
             self.size_bytes += _OBJECT_BYTES
             if isinstance(entry, Node):
@@ -57,9 +60,11 @@ class Tree:
                 if (key := entry.idempotency_key) and entry.at_ms >= self.keyed_answers.get(key, entry).at_ms:
                     self.keyed_answers[key] = entry
             elif isinstance(entry, Summary):
-                insort(self.summaries, entry, key=_COVERS)
+                place(self.summaries, entry, key=_COVERS)
             elif isinstance(entry, Checkpoint):
-                insort(self.checkpoints, entry, key=_COVERS)
+                place(self.checkpoints, entry, key=_COVERS)
+            elif isinstance(entry, Recall) and (later or entry.anchor not in self.recalls):
+                self.recalls[entry.anchor] = entry
 
     def learn(self, message: Message) -> None:
         self.known[message.digest] = message
@@ -74,6 +79,10 @@ class Tree:
     def path_to(self, tip: bytes, base: Base = WHOLE) -> Path:
         return self._walk(tip, base, Path(base, []))
 
+    def widened(self, path: Path) -> Path:
+        """`path` from its root."""
+        return Path(WHOLE, self.path_to(path.base.id).nodes + path.nodes, path.closes) if path.start else path
+
     def stored_count(self, path: Path) -> int:
         """How many of the path's messages, from the root on, are stored."""
         count = path.end
@@ -86,10 +95,27 @@ class Tree:
         return last.turn if last else 0
 
     def summaries_on(self, path: Path) -> list[Summary]:
-        return _on(path, self.summaries)
+        return [summary for summary in _on(path, self.summaries) if summary.edition == self.state.summary_edition]
 
     def checkpoints_on(self, path: Path) -> list[Checkpoint]:
         return [checkpoint for checkpoint in _on(path, self.checkpoints) if checkpoint.fold.at >= path.start]
+
+    def last_answer_on(self, path: Path) -> Answer | None:
+        """That of the last reply before the path's end."""
+        count = path.end - 1
+        while count > path.start and path[count - 1].role != "assistant":
+            count -= 1
+        return self.answers.get(path.id_after(max(count, path.start)))
+
+    def last_signed_on(self, path: Path) -> tuple[int, int] | None:
+        """The position of the last signed message, and the id of the checkpoint that it was written under, or 0."""
+        signed = (node for node in reversed(path.nodes) if node.message.signed)
+        if not self.state.signed or (node := next(signed, None)) is None:
+            return None
+        if answer := self.answers.get(node.id):
+            return node.position, answer.signed_under
+        before = [checkpoint for checkpoint in self.checkpoints_on(path) if checkpoint.covers <= node.position]
+        return node.position, before[-1].id if before else 0  # The client has its own version of the reply.
 
     def tips(self) -> list[Node]:
         """The end of every branch, shortest first. An interrupted reply that a retry replaced is no branch."""

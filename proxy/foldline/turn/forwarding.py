@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from foldline.context.budget import allowance, corrected, window_budget
 from foldline.context.fitting import Fitter
 from foldline.context.prompt import lay_out
+from foldline.context.recall.recaller import Recaller
 from foldline.errors import CallerError
 from foldline.history.records import Correction
 from foldline.turn.budgets import smallest
@@ -18,8 +19,8 @@ from foldline.wire.overflow import Overflow, read_overflow
 
 
 class Forwarder:
-    def __init__(self, upstreams: Upstreams, catalogue: Catalogue, fitter: Fitter) -> None:
-        self._upstreams, self._catalogue, self._fitter = upstreams, catalogue, fitter
+    def __init__(self, upstreams: Upstreams, catalogue: Catalogue, fitter: Fitter, recaller: Recaller) -> None:
+        self._upstreams, self._catalogue, self._fitter, self._recaller = upstreams, catalogue, fitter, recaller
         self._refuse_usage: set[str] = set()  # Models whose servers do not know stream_options.
 
     async def forward(self, turn: Turn) -> Response:
@@ -43,7 +44,7 @@ class Forwarder:
                 return ReadResponse(response.status, response.headers, error)
 
     async def _call(self, turn: Turn) -> Response:
-        ask, checkpoint = turn.ask, turn.fit.checkpoint
+        ask, checkpoint = turn.ask, turn.fit.sent
         prompt: list[Json] | None = None
         if checkpoint or turn.reading.history == "new":
             prompt = [*turn.instructions.messages, *lay_out(turn.reading.path, checkpoint, ask.dialect)]
@@ -65,15 +66,16 @@ class Forwarder:
         if guessing:  # The error's numbers do not explain it.
             budget = _guess(turn, corrected(sent, correction), had_budget=budget is not None)
         frame = replace(turn.frame, patron=replace(turn.frame.patron, budget=budget), correction=correction)
+        plan = self._fitter.plan(frame, turn.reading.path)
         try:
-            fit = await self._fitter.fit(frame, self._fitter.plan(frame, turn.reading.path), turn.deadline)
+            fit = await self._fitter.fit(frame, plan, turn.deadline)
         except CallerError:
             if guessing:
                 return False
             raise
         if guessing and budget:
             self._catalogue.learn(turn.route, turn.ask.owner, Window(budget + (limit or 0), shared=bool(limit)))
-        turn.budget, turn.frame, turn.fit = budget, frame, fit
+        turn.budget, turn.frame, turn.fit = budget, frame, await self._recaller.add(frame, plan, fit, turn.ask.recall)
         return True
 
 

@@ -1,17 +1,18 @@
-"""Fits a stored conversation outside any turn: to show its prompt, or to compact it on request."""
+"""Fits a stored conversation outside any turn: to show its prompt, or to search it."""
 
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from foldline.context.budget import corrected
 from foldline.context.fitting import Fitter, Frame
+from foldline.context.plan import Plan
 from foldline.context.prompt import lay_out
+from foldline.context.recall.recaller import Recaller
 from foldline.context.summariser import Patron
 from foldline.context.tokens import PRIMER_TOKENS
-from foldline.errors import CallerError, UpstreamError
-from foldline.history.conversations import Conversation, Conversations
-from foldline.history.path import Path
-from foldline.history.records import Change, Compaction
+from foldline.history.conversations import Conversation
+from foldline.history.describing import Found
+from foldline.history.records import Compaction, Fold
+from foldline.owners import Owners
 from foldline.turn.budgets import Budgets
 from foldline.upstream.calls import Sender
 from foldline.upstream.routes import Routes
@@ -27,58 +28,53 @@ class Context(Struct):
     budget: int | None
     compaction: Compaction
     folded: int
+    summary: str | None
 
 
 class Inspector:
     def __init__(
         self,
-        conversations: Conversations,
+        owners: Owners,
         routes: Routes,
         budgets: Budgets,
         fitter: Fitter,
+        recaller: Recaller,
         dialects: dict[str, Dialect],
     ) -> None:
-        self._conversations, self._routes, self._budgets, self._fitter = conversations, routes, budgets, fitter
-        self._dialects = dialects
+        self._owners, self._routes, self._budgets = owners, routes, budgets
+        self._fitter, self._recaller, self._dialects = fitter, recaller, dialects
 
-    async def context(self, conversation: Conversation, team_budget: int | None) -> Context:
-        frame, path = self._frame(conversation, team_budget, Sender(), None)
-        fit = await self._fitter.fit(frame, self._fitter.plan(frame, path), deadline=None)
-        messages = [*frame.tree.instructions.messages, *lay_out(path, fit.checkpoint, frame.patron.dialect)]
+    async def context(self, conversation: Conversation) -> Context:
+        frame, plan = self.planned(conversation)
+        fit = await self._fitter.fit(frame, plan, deadline=None)
+        messages = [*frame.tree.instructions.messages, *lay_out(plan.path, fit.checkpoint, frame.patron.dialect)]
+        fold = fit.checkpoint.fold if fit.checkpoint else Fold()
         return Context(
             list(map(Raw, messages)),
             corrected(fit.tokens, frame.correction),
-            corrected(frame.overhead + path.tokens, frame.correction),
+            corrected(frame.overhead + plan.path.tokens, frame.correction),
             frame.patron.budget,
             fit.checkpoint.compaction if fit.checkpoint else "none",
-            fit.checkpoint.fold.at if fit.checkpoint else 0,
+            fold.at,
+            fold.notes or None,
         )
 
-    async def compact(
-        self, conversation: Conversation, team_budget: int | None, sender: Sender, model: str | None
-    ) -> None:
-        frame, path = self._frame(conversation, team_budget, sender, model)
-        plan = self._fitter.plan(frame, path)
-        if not frame.patron.route.model and not self._fitter.has_own_model:
-            raise CallerError("This conversation names no model. Add ?model=NAME.", code="invalid_value", param="model")
-        if not await self._fitter.summarise_now(frame, plan):
-            message = "The summary failed or is still being written; the log says which. Try again in a minute."
-            raise UpstreamError(message, code="summary_failed")
-        if checkpoint := await self._fitter.deepest_checkpoint(frame, plan):
-            forced = replace(checkpoint, forced=True)
-            await self._conversations.write(
-                conversation,
-                frame.tree,
-                lambda tree: None if forced in tree.checkpoints else Change([forced], tree.state),
-            )
+    async def fold_of(self, conversation: Conversation) -> Fold:
+        checkpoint = (await self._fitter.fit(*self.planned(conversation), deadline=None)).checkpoint
+        return checkpoint.fold if checkpoint else Fold()
 
-    def _frame(
-        self, conversation: Conversation, team_budget: int | None, sender: Sender, model: str | None
-    ) -> tuple[Frame, Path]:
-        """As for the last turn; an imported conversation has had none."""
-        tree, state = conversation.tree, conversation.tree.state
+    async def search(self, conversation: Conversation, text: str, limit: int) -> list[Found]:
+        frame, plan = self.planned(conversation)
+        return await self._recaller.search(frame, plan.path, text, limit)
+
+    def planned(
+        self, conversation: Conversation, sender: Sender | None = None, model: str | None = None
+    ) -> tuple[Frame, Plan]:
+        """The head's path, framed as for the last turn; an imported conversation has had none."""
+        tree, state, team = conversation.tree, conversation.tree.state, self._owners.teams.get(conversation.key.owner)
         route = self._routes.for_model(model or state.model)
-        budget = state.budget or self._budgets.configured(route, team_budget)
-        patron = Patron(conversation.key.owner, route, sender, self._dialects[state.api], budget)
+        budget = state.budget or self._budgets.configured(route, team.budget if team else None)
+        patron = Patron(conversation.key.owner, route, sender or Sender(), self._dialects[state.api], budget)
         overhead = PRIMER_TOKENS + tree.instructions.tokens + state.schema_tokens
-        return Frame(conversation, tree, patron, overhead, state.correction), tree.path_to(state.head)
+        frame = Frame(conversation, tree, state, patron, overhead, state.correction)
+        return frame, self._fitter.plan(frame, tree.path_to(state.head))

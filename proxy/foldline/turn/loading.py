@@ -162,9 +162,16 @@ class Loader:
         correction = (
             tree.state.correction if tree.state.correction.model == turn.route.model else Correction(turn.route.model)
         )
-        patron = Patron(ask.owner, turn.route, ask.sender, ask.dialect, turn.budget)
+        patron = Patron(
+            ask.owner,
+            turn.route,
+            ask.sender,
+            ask.dialect,
+            turn.budget,
+            None if turn.schema_tokens else turn.instructions,
+        )
         overhead = PRIMER_TOKENS + turn.instructions.tokens + turn.schema_tokens
-        turn.frame = Frame(turn.conversation, tree, patron, overhead, correction)
+        turn.frame = Frame(turn.conversation, tree, tree.state, patron, overhead, correction)
         turn.plan = self._fitter.plan(turn.frame, turn.reading.path)
 
 

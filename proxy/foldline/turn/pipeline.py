@@ -5,6 +5,7 @@ import time
 from msgspec.structs import asdict
 
 from foldline.context.fitting import Fitter
+from foldline.context.recall.recaller import Recaller
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.loading import Loader
@@ -16,10 +17,17 @@ from foldline.upstream.routes import Routes
 
 class Pipeline:
     def __init__(
-        self, routes: Routes, budgets: Budgets, loader: Loader, fitter: Fitter, forwarder: Forwarder, saver: Saver
+        self,
+        routes: Routes,
+        budgets: Budgets,
+        loader: Loader,
+        fitter: Fitter,
+        recaller: Recaller,
+        forwarder: Forwarder,
+        saver: Saver,
     ) -> None:
         self._routes, self._budgets, self._loader = routes, budgets, loader
-        self._fitter, self._forwarder, self._saver = fitter, forwarder, saver
+        self._fitter, self._recaller, self._forwarder, self._saver = fitter, recaller, forwarder, saver
 
     async def run(self, ask: Ask, sink: Sink) -> None:
         """Raises RequestError, unless the reply has begun: then the error is an event in it."""
@@ -31,7 +39,8 @@ class Pipeline:
                 replay(turn, sink)
                 return
             turn.deadline = None if turn.store_error else time.monotonic() + self._fitter.deadline_s
-            turn.fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+            fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+            turn.fit = await self._recaller.add(turn.frame, turn.plan, fit, ask.recall)
             if turn.repeats_head and ask.attempt is not None:
                 await self._saver.spend_retry(turn)  # Now, in case we die before the attempt ends.
             response = await self._forwarder.forward(turn)
@@ -43,5 +52,7 @@ class Pipeline:
 
 def _note(turn: Turn, sink: Sink) -> None:
     sink.note(**asdict(turn.report))
+    if turn.fit.is_new:
+        sink.note(compacted=True)
     if turn.fit.waited:
         sink.note(waited_for_summary=True)

@@ -84,9 +84,11 @@ class Saver:
             )
         except JsonError:
             return False
-        checkpoint = turn.fit.checkpoint
+        # Signed thinking binds later prompts to this very one, recalled passages included.
+        signed, addition = any(message.signed for message in messages), turn.fit.addition
+        checkpoint = turn.fit.sent if signed else turn.fit.checkpoint
         if turn.reading.prefill:  # The reply holds it.
-            asked = Path(asked.base, asked.nodes[:-1])
+            asked = asked.up_to(asked.end - 1)
             checkpoint = _without_prefill(checkpoint, asked)
         path = asked.extended(messages, closing=turn.reading.history == "new")
         report, correction = turn.report, _correction(turn, reply.usage)
@@ -107,8 +109,12 @@ class Saver:
                 now_ms(),
                 interrupted,
                 turn.replaces,
+                signed_under=checkpoint.id if signed and checkpoint else 0,
+                recalled_for=addition.recall.anchor if addition else b"",
+                recall_debt=turn.fit.recall_debt,
             ),
             checkpoint=checkpoint,
+            recall=addition.recall if addition else None,
             excess=turn.reading.path.tokens - frame.room,
             model=turn.route.model,
             schema_tokens=turn.schema_tokens,

@@ -14,6 +14,7 @@ from foldline.history.conversations import Conversation
 from foldline.history.lease import Lease
 from foldline.history.reading import Reading
 from foldline.history.records import Answer, History, Instructions, Report
+from foldline.settings import RecallMode
 from foldline.upstream.calls import Headers, Sender
 from foldline.upstream.routes import Route
 from foldline.wire.dialect import Dialect, Request
@@ -31,6 +32,7 @@ class Ask(Struct, frozen=True):
     user: str | None = None
     history: History | None = None
     budget: int | None = None
+    recall: RecallMode | None = None
     idempotency_key: str = ""
     attempt: int | None = None  # As the client counts them, from 0.
 
@@ -96,6 +98,7 @@ class Turn:
             corrected(self.fit.tokens, frame.correction),
             checkpoint.compaction if checkpoint else "none",
             self.budget,
+            self.fit.addition.recall.tokens if self.fit.addition else 0,
         )
 
 
@@ -106,5 +109,6 @@ def report_headers(report: Report, stored: bool = True) -> Headers:
         ("X-Foldline-History-Tokens", str(report.history_tokens)),
         ("X-Foldline-Prompt-Tokens", str(report.prompt_tokens)),
         ("X-Foldline-Compaction", report.compaction),
+        ("X-Foldline-Recalled-Tokens", str(report.recalled_tokens)),
     ]
     return headers if stored else [*headers, ("X-Foldline-Stored", "false")]

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import logging
 import os
+from itertools import takewhile
 from typing import Any
 
 from foldline.errors import UpstreamError
@@ -11,6 +12,7 @@ from foldline.tasks import Background
 from foldline.upstream.calls import Headers, ReadResponse, Response, broken_off, silent
 from foldline.upstream.routes import Route
 from foldline.wire import sse
+from foldline.wire.chat.messages import THINKING_PARTS
 from foldline.wire.jsontext import dumps, loads
 
 # litellm takes its own controls (base_url, api_key, mock_response, ...) in the same keywords as a request's fields.
@@ -51,6 +53,8 @@ class LitellmClient:
         litellm = await asyncio.shield(self.warm_up())
         fields = {name: value for name, value in loads(body).items() if name in _ALLOWED_FIELDS and value is not None}
         target = route.litellm
+        if "claude" in target.model.lower() and b'"cache_control"' not in body:
+            _mark_for_cache(fields["messages"], one_off=bool(headers))
         try:
             reply = await litellm.acompletion(
                 **fields,
@@ -73,6 +77,16 @@ class LitellmClient:
     async def close(self) -> None:
         if self._importing and self._importing.done() and not self._importing.exception():
             await self._importing.result().close_litellm_async_clients()
+
+
+def _mark_for_cache(messages: list[dict[str, Any]], one_off: bool) -> None:
+    """Claude caches only up to a marker. The last message but one gets one too, as the last may hold recalled text."""
+    instructions = len(list(takewhile(lambda message: message["role"] in ("system", "developer"), messages)))
+    for at in {instructions - 1, len(messages) - 2, len(messages) - 1 - one_off}:
+        if at >= 0 and (content := messages[at].get("content")):
+            last = content[-1] if isinstance(content, list) and messages[at]["role"] != "tool" else messages[at]
+            if isinstance(last, dict) and last.get("type") not in THINKING_PARTS:
+                last["cache_control"] = {"type": "ephemeral"}
 
 
 def _import() -> Any:

@@ -1,35 +1,19 @@
-"""/api/conversations. Each operation is declared once, for both the router and the OpenAPI description."""
+"""/api/conversations."""
 
 import re
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
 
-from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
 from foldline.errors import CallerError, malformed, no_such_conversation
 from foldline.history import describing
 from foldline.history.conversations import Conversation, Conversations
-from foldline.history.describing import Details, MessageRow, Overview
+from foldline.history.describing import Details, Found, MessageRow, Overview
 from foldline.history.recording import check_user
-from foldline.owners import Owners
 from foldline.store.interface import Key
+from foldline.turn.amending import Amender
 from foldline.turn.inspecting import Context, Inspector
-from foldline.web.asking import text_header
-from foldline.web.callers import Caller, identify
-from foldline.web.exchange import Exchange
-from foldline.wire.jsontext import dumps
-
-T = TypeVar("T")
-
-_MOST_ROWS = 100_000
-
-
-class Listing(Struct, Generic[T]):
-    data: list[T]
-    has_more: bool
+from foldline.web.operations import Call, Listing, Operation, listing
 
 
 class Deleted(Struct):
@@ -37,133 +21,111 @@ class Deleted(Struct):
     deleted: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Operation:
-    method: str
-    path: str
-    run: Callable[[web.Request, Caller], Awaitable[object]]  # Its docstring is its summary.
-    returns: Any
-    parameters: tuple[str, ...] = ()
+class PinState(Struct):
+    number: int
+    pinned: bool
+
+
+class Corrected(Struct, forbid_unknown_fields=True):
+    """`covers` names one of the conversation's summaries; by default, the one that the prompt holds."""
+
+    text: str
+    covers: int | None = None
 
 
 class ConversationsApi:
-    def __init__(self, owners: Owners, conversations: Conversations, inspector: Inspector, on_loopback: bool) -> None:
-        self._owners, self._conversations, self._inspector, self._on_loopback = (
-            owners,
-            conversations,
-            inspector,
-            on_loopback,
-        )
-        one = "/api/conversations/{id}"
+    def __init__(self, conversations: Conversations, inspector: Inspector, amender: Amender, on_loopback: bool) -> None:
+        self._conversations, self._inspector, self._amender = conversations, inspector, amender
+        self._on_loopback = on_loopback
+        one, named, paged = "/api/conversations/{id}", ("id", "owner"), ("offset", "limit")
         self.operations = [
-            Operation("GET", "/api/conversations", self._list, Listing[Overview], ("offset", "limit", "owner")),
-            Operation("GET", one, self._show, Details, ("id", "owner")),
-            Operation("DELETE", one, self._delete, Deleted, ("id", "owner")),
-            Operation(
-                "GET",
-                f"{one}/messages",
-                self._messages,
-                Listing[MessageRow],
-                ("id", "offset", "limit", "branch", "owner"),
-            ),
-            Operation("GET", f"{one}/context", self._context, Context, ("id", "owner")),
-            Operation("POST", f"{one}/compact", self._compact, Context, ("id", "model", "owner")),
+            Operation("GET", "/api/conversations", self._list, Listing[Overview], (*paged, "owner")),
+            Operation("GET", one, self._show, Details, named),
+            Operation("DELETE", one, self._delete, Deleted, named),
+            Operation("GET", f"{one}/messages", self._messages, Listing[MessageRow], (*named, *paged, "branch")),
+            Operation("GET", f"{one}/context", self._context, Context, named),
+            Operation("POST", f"{one}/compact", self._compact, Context, (*named, "model")),
+            Operation("GET", f"{one}/search", self._search, Listing[Found], (*named, *paged, "q")),
+            Operation("PUT", f"{one}/pins/{{number}}", self._pin, PinState, (*named, "number")),
+            Operation("DELETE", f"{one}/pins/{{number}}", self._unpin, PinState, (*named, "number")),
+            Operation("PUT", f"{one}/summary", self._correct, Context, named, takes=Corrected),
         ]
 
-    async def serve(self, operation: Operation, exchange: Exchange) -> None:
-        caller = identify(exchange.request, self._owners)
-        exchange.note(owner=caller.owner)
-        exchange.send_json(dumps(await operation.run(exchange.request, caller)))
-
-    async def _list(self, request: web.Request, caller: Caller) -> Listing[Overview]:
+    async def _list(self, call: Call) -> Listing[Overview]:
         """List conversations, the latest first."""
-        if not (self._on_loopback or caller.on_team or caller.is_admin):
+        if not (self._on_loopback or call.caller.on_team or call.caller.is_admin):
             message = "Off loopback, listing needs a team key or the admin key: a model server may accept any key."
             raise CallerError(message, code="permission_denied", status=403)
-        (offset, limit), user = _page(request, 100), text_header(request, "X-User-Id")
+        (offset, limit), user = call.page(100), call.user
         rows: list[Overview] = []
         # One user's conversations are picked from the owner's, so their offset is counted here.
         skipped = offset if user else 0
-        async for key, state in self._conversations.listed(
-            _owner(request, caller), offset - skipped, min(limit + 1, 1000)
-        ):
+        async for key, state in self._conversations.listed(call.owner, offset - skipped, min(limit + 1, 1000)):
             if not user or state.user == user:
                 rows.append(describing.overview(key, state))
                 if len(rows) > skipped + limit:
                     break
-        return Listing(rows[skipped : skipped + limit], len(rows) > skipped + limit)
+        return listing(rows, skipped, limit)
 
-    async def _show(self, request: web.Request, caller: Caller) -> Details:
-        """Get a conversation's instructions, sizes, branches and summaries."""
-        conversation = await self._load(request, caller)
+    async def _show(self, call: Call) -> Details:
+        """Get a conversation's instructions, sizes, branches, summaries and pins."""
+        conversation = await self._load(call)
         return describing.details(conversation.key, conversation.tree)
 
-    async def _delete(self, request: web.Request, caller: Caller) -> Deleted:
+    async def _delete(self, call: Call) -> Deleted:
         """Delete a conversation with all its branches and summaries."""
-        conversation = self._conversations.at(await self._key(request, caller))
+        conversation = self._conversations.at(await self._key(call))
         await self._conversations.refresh(conversation)
-        check_user(conversation.tree.state, text_header(request, "X-User-Id"))
+        check_user(conversation.tree.state, call.user)
         if not await self._conversations.delete(conversation.key):
             raise no_such_conversation()
         return Deleted(conversation.key.name, deleted=True)
 
-    async def _messages(self, request: web.Request, caller: Caller) -> Listing[MessageRow]:
+    async def _messages(self, call: Call) -> Listing[MessageRow]:
         """List the messages on the head's path, oldest first, without the instructions."""
-        offset, limit = _page(request, 1000)
-        tree, branch = (await self._load(request, caller)).tree, request.query.get("branch")
+        offset, limit = call.page(1000)
+        tree, branch = (await self._load(call)).tree, call.text("branch")
         tip = bytes.fromhex(branch) if branch and re.fullmatch("[0-9a-f]{32}", branch) else tree.state.head
         if tip not in tree.nodes or branch not in (None, tip.hex()):
             raise CallerError("This conversation has no such branch.", code="not_found", status=404, param="branch")
-        nodes = tree.path_to(tip).nodes
-        return Listing(
-            [describing.message_row(tree, node) for node in nodes[offset : offset + limit]], len(nodes) > offset + limit
-        )
+        nodes = listing(tree.path_to(tip).nodes, offset, limit)
+        return Listing([describing.message_row(tree, node) for node in nodes.data], nodes.has_more)
 
-    async def _context(self, request: web.Request, caller: Caller) -> Context:
+    async def _context(self, call: Call) -> Context:
         """Get the prompt as the model would see it now. No model is called."""
-        conversation = await self._load(request, caller)
-        return await self._inspector.context(conversation, self._team_budget(conversation))
+        return await self._inspector.context(await self._load(call))
 
-    async def _compact(self, request: web.Request, caller: Caller) -> Context:
+    async def _compact(self, call: Call) -> Context:
         """Summarise all but the last turn now, and get the prompt that results."""
-        conversation = await self._load(request, caller)
-        sender, budget = replace(caller.sender, query=""), self._team_budget(conversation)
-        await self._inspector.compact(conversation, budget, sender, request.query.get("model"))
-        return await self._inspector.context(conversation, budget)
+        conversation = await self._load(call)
+        await self._amender.compact(conversation, replace(call.caller.sender, query=""), call.text("model"))
+        return await self._inspector.context(conversation)
 
-    async def _key(self, request: web.Request, caller: Caller) -> Key:
-        return await self._conversations.find(_text(request.match_info["id"], "id"), _owner(request, caller))
+    async def _search(self, call: Call) -> Listing[Found]:
+        """Search the head's path as recall does, and list the passages, the best first."""
+        (offset, limit), text = call.page(10), call.text("q")
+        if not text or not text.strip():
+            raise malformed("q", "must hold the words to search for")
+        return listing(await self._inspector.search(await self._load(call), text, offset + limit + 1), offset, limit)
 
-    async def _load(self, request: web.Request, caller: Caller) -> Conversation:
-        return await self._conversations.whole(await self._key(request, caller), text_header(request, "X-User-Id"))
+    async def _pin(self, call: Call) -> PinState:
+        """Keep a message of the head's path in every prompt, word for word."""
+        await self._amender.set_pin(await self._load(call), number := call.number("number", least=1), pinned=True)
+        return PinState(number, pinned=True)
 
-    def _team_budget(self, conversation: Conversation) -> int | None:
-        team = self._owners.teams.get(conversation.key.owner)
-        return team.budget if team else None
+    async def _unpin(self, call: Call) -> PinState:
+        """Let a pinned message be folded like any other."""
+        await self._amender.set_pin(await self._load(call), number := call.number("number", least=1), pinned=False)
+        return PinState(number, pinned=False)
 
+    async def _correct(self, call: Call) -> Context:
+        """Replace the summary's text, and get the prompt that results. Later summaries build on it."""
+        conversation = await self._load(call)
+        await self._amender.correct(conversation, call.body.text.strip(), call.body.covers)
+        return await self._inspector.context(conversation)
 
-def _owner(request: web.Request, caller: Caller) -> str | None:
-    """None stands for every owner."""
-    named = request.query.get("owner")
-    if caller.is_admin:
-        return _text(named, "owner") if named else None
-    if named not in (None, caller.owner):
-        raise CallerError(
-            "Only the admin key may name another owner.", code="permission_denied", status=403, param="owner"
-        )
-    return caller.owner
+    async def _key(self, call: Call) -> Key:
+        return await self._conversations.find(call.text("id") or "", call.owner)
 
-
-def _text(value: str, name: str) -> str:
-    if value.encode(errors="replace").decode() != value:
-        raise malformed(name, "must be percent-encoded UTF-8")
-    return value
-
-
-def _page(request: web.Request, usual_limit: int) -> tuple[int, int]:
-    offset, limit = request.query.get("offset", "0"), request.query.get("limit", str(usual_limit))
-    if not re.fullmatch("[0-9]{1,12}", offset):
-        raise malformed("offset", "must be a whole number, 0 or more")
-    if not re.fullmatch("[0-9]{1,12}", limit) or not int(limit):
-        raise malformed("limit", "must be a whole number, 1 or more")
-    return int(offset), min(int(limit), _MOST_ROWS)
+    async def _load(self, call: Call) -> Conversation:
+        return await self._conversations.whole(await self._key(call), call.user)

@@ -3,14 +3,18 @@
 import hashlib
 import re
 import uuid
+from typing import TypeVar, get_args
 
 from aiohttp import web
 
 from foldline.errors import malformed
 from foldline.history.records import History
+from foldline.settings import RecallMode
 from foldline.turn.turn import Ask
 from foldline.web.callers import Caller
 from foldline.wire.dialect import Dialect, Request
+
+T = TypeVar("T", bound=str)
 
 _LONGEST = 256
 # The headers that apps send by themselves: a conversation's, and one that tells its subagents apart.
@@ -24,17 +28,14 @@ _APP_HEADERS = (
 )
 # What a client sends when it has no value. Taken as an id, it would merge unrelated conversations.
 _UNFILLED = re.compile(r"|null|undefined|None|\{\{.*\}\}|\$\{.*\}")
-_HISTORIES: dict[str, History] = {"full": "full", "new": "new"}
+_HISTORIES: tuple[History, ...] = get_args(History)
+_RECALL_MODES: tuple[RecallMode, ...] = get_args(RecallMode)
 
 
 def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Request) -> Ask:
     headers = http.headers
     idempotency_key = text_header(http, "Idempotency-Key") or ""
-    conversation_id, history = text_header(http, "X-Conversation-Id"), None
-    if (told := headers.get("X-Foldline-History")) is not None:
-        history = _HISTORIES.get(told.strip().lower())
-        if history is None:
-            raise malformed("X-Foldline-History", "must be full or new")
+    conversation_id, history = text_header(http, "X-Conversation-Id"), _choice(http, "X-Foldline-History", _HISTORIES)
     if conversation_id == "new":
         conversation_id = _minted(caller.owner, idempotency_key)
     elif conversation_id is None and (conversation_id := _from_app(http)):
@@ -54,6 +55,7 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
         text_header(http, "X-User-Id"),
         history,
         budget,
+        _choice(http, "X-Foldline-Recall", _RECALL_MODES),
         idempotency_key if conversation_id else "",
         _number(headers.get("x-stainless-retry-count")),
     )
@@ -69,6 +71,16 @@ def text_header(http: web.Request, name: str) -> str | None:
     if len(value) > _LONGEST:
         raise malformed(name, f"must be at most {_LONGEST} characters")
     return value
+
+
+def _choice(http: web.Request, name: str, choices: tuple[T, ...]) -> T | None:
+    told = http.headers.get(name)
+    if told is None:
+        return None
+    for choice in choices:
+        if choice == told.strip().lower():
+            return choice
+    raise malformed(name, f"must be {' or '.join(choices)}")
 
 
 def _as_text(value: str) -> str:

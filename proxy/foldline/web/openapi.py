@@ -5,12 +5,14 @@ from typing import Any
 import msgspec
 
 from foldline import __version__
-from foldline.web.api import Operation
+from foldline.web.operations import Operation
 
 _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "id": ({"type": "string"}, "The conversation's id, percent-encoded."),
     "offset": ({"type": "integer", "minimum": 0}, "Rows to skip."),
     "limit": ({"type": "integer", "minimum": 1}, "The most rows to give."),
+    "number": ({"type": "integer", "minimum": 1}, "The message's number on the head's path."),
+    "q": ({"type": "string"}, "The words to search for."),
     "owner": ({"type": "string"}, "For the admin key: whose conversation."),
     "branch": ({"type": "string"}, "A branch's id, in place of the head."),
     "model": (
@@ -32,15 +34,20 @@ class Error(msgspec.Struct):
 
 
 def describe(operations: list[Operation]) -> dict[str, Any]:
-    types = [Error, *(operation.returns for operation in operations)]
-    (error, *results), schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    types = [Error, *(kind for operation in operations for kind in (operation.returns, operation.takes) if kind)]
+    references, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(types, references, strict=True)}
     paths: dict[str, dict[str, Any]] = {}
-    for operation, result in zip(operations, results, strict=True):
+    for operation in operations:
         paths.setdefault(operation.path, {})[operation.method.lower()] = {
             "operationId": operation.run.__name__.strip("_"),
             "summary": operation.run.__doc__,
             "parameters": [_parameter(name, f"{{{name}}}" in operation.path) for name in operation.parameters],
-            "responses": {"200": _response("Done.", result), "default": _response("What to change.", error)},
+            **({"requestBody": {"required": True, "content": content[operation.takes]}} if operation.takes else {}),
+            "responses": {
+                "200": {"description": "Done.", "content": content[operation.returns]},
+                "default": {"description": "What to change.", "content": content[Error]},
+            },
         }
     return {
         "openapi": "3.1.0",
@@ -56,11 +63,7 @@ def _parameter(name: str, in_path: bool) -> dict[str, Any]:
     return {
         "name": name,
         "in": "path" if in_path else "query",
-        "required": in_path,
+        "required": in_path or name == "q",
         "schema": schema,
         "description": description,
     }
-
-
-def _response(description: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"description": description, "content": {"application/json": {"schema": schema}}}

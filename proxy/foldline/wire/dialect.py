@@ -74,9 +74,9 @@ class Dialect(Protocol):
         """`request` with `prompt` for its instructions and messages, or with its own if that is None."""
 
     def plain_request(
-        self, model: str, instructions: str, text: str, limit: int | None, params: Mapping[str, Any]
+        self, model: str, earlier: Sequence[bytes], text: str, limit: int | None, params: Mapping[str, Any]
     ) -> bytes:
-        """A call of our own, which inherits nothing from any client's."""
+        """A call of our own that says `text` after the `earlier` prompt, with no field of any client's."""
 
     def refused_addition(self, error: bytes) -> bool:
         """Whether an error blames a field that we may have added: the request for usage, or our reply limit."""
@@ -96,6 +96,9 @@ class Dialect(Protocol):
 
     def rewrite(self, message: bytes, change: Callable[[str], str]) -> bytes:
         """`message` with each of its texts passed through `change`, and a label for each attachment."""
+
+    def rewrite_arguments(self, message: bytes, change: Callable[[str], str]) -> bytes:
+        """`message` with each string in its calls' arguments passed through `change`."""
 
     def unsigned(self, message: bytes) -> bytes:
         """`message` without its signed thinking."""

@@ -30,6 +30,12 @@ class View(Struct, frozen=True):
     unsaid: str = ""  # Text that takes room in a prompt without being part of the meaning, such as reasoning.
     signed: bool = False  # It holds thinking that is valid only after the very prompt that produced it.
 
+    @property
+    def said(self) -> str:
+        """Its text and its calls, as words."""
+        calls = [f"{call.name}({call.arguments})" for call in self.calls]
+        return "\n".join(filter(None, [self.text, *calls])) if calls else self.text
+
 
 class Message(Struct, frozen=True, array_like=True, gc=False):
     """A message with all that a later turn needs to know without parsing it. Part of the stored format."""
@@ -43,3 +49,4 @@ class Message(Struct, frozen=True, array_like=True, gc=False):
     calls: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
     signed: bool = False
+    argument_tokens: int = 0

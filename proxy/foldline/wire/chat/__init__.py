@@ -15,6 +15,7 @@ class Chat:
     user_message = staticmethod(editing.user_message)
     result_message = staticmethod(editing.result_message)
     rewrite = staticmethod(editing.rewrite)
+    rewrite_arguments = staticmethod(editing.rewrite_arguments)
     unsigned = staticmethod(editing.unsigned)
     read_reply = staticmethod(replies.read_reply)
     replay = staticmethod(replies.replay)

@@ -41,6 +41,11 @@ def rewrite(message: bytes, change: Callable[[str], str]) -> bytes:
     for name in REASONING_FIELDS:
         if isinstance(value.get(name), str):
             value[name] = change(value[name])
+    return rewrite_arguments(dumps(value), change)
+
+
+def rewrite_arguments(message: bytes, change: Callable[[str], str]) -> bytes:
+    value = _opened(message)
     for call in value.get("tool_calls") or ():
         if isinstance(function := call.get("function"), dict) and isinstance(function.get("arguments"), str):
             function["arguments"] = _rewritten_arguments(function["arguments"], change)

@@ -1,7 +1,9 @@
 """Takes a chat request apart and puts it together. Only what Foldline needs is checked; the rest is the provider's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from msgspec import Raw
 
 from foldline.errors import CallerError, malformed
 from foldline.wire import jsontext
@@ -68,8 +70,10 @@ def join_request(request: Request, prompt: list[Json] | None, ask_usage: bool) -
     return jsontext.join_fields(fields)
 
 
-def plain_request(model: str, instructions: str, text: str, limit: int | None, params: Mapping[str, Any]) -> bytes:
-    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+def plain_request(
+    model: str, earlier: Sequence[bytes], text: str, limit: int | None, params: Mapping[str, Any]
+) -> bytes:
+    messages = [*map(Raw, earlier), {"role": "user", "content": text}]
     # Reasoning models refuse max_tokens and temperature.
     values = {"max_completion_tokens": None if "max_tokens" in params else limit, **params}
     chosen = {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,48 @@
+"""Makes what stands in for the start of a path: notes or excerpts, pinned messages, and the names that tools used."""
+
+from collections.abc import Set
+
+from msgspec.structs import replace
+
+from foldline.context import excerpts, names
+from foldline.context.cuts import request_before
+from foldline.context.tokens import Meter
+from foldline.history.path import Path
+from foldline.history.records import Fold, Pinned, Summary
+from foldline.wire.dialect import Dialect
+
+
+class Folder:
+    """Every fold that it makes reaches at least as far as `present`, which speaks for the messages before it."""
+
+    def __init__(self, path: Path, present: Fold, pins: Set[int], meter: Meter, dialect: Dialect) -> None:
+        self._path, self._present, self._pins = path, present, pins
+        self._meter, self._dialect = meter, dialect
+
+    def from_summary(self, summary: Summary, notes_tokens: int, names_tokens: int) -> Fold:
+        notes = summary.text
+        if summary.tokens > 2 * notes_tokens:  # It was written for a larger budget.
+            notes = excerpts.pick(notes.splitlines(), notes_tokens, self._meter)
+        fold = self.moved(self._present, summary.covers, names_tokens)
+        return replace(fold, summarised=summary.covers, notes=notes, excerpts="")
+
+    def with_excerpts(self, fold: Fold, cut: int, notes_tokens: int, names_tokens: int) -> Fold:
+        if cut <= fold.at:
+            return fold
+        lines = fold.excerpts.splitlines()
+        for position in range(fold.at, cut):
+            lines += excerpts.lines_of(self._dialect.view(self._path[position].raw))
+        picked = excerpts.pick(lines, max(notes_tokens - self._meter.count(fold.notes), notes_tokens // 2), self._meter)
+        return replace(self.moved(fold, cut, names_tokens), excerpts=picked)
+
+    def moved(self, fold: Fold, cut: int, names_tokens: int | None = None) -> Fold:
+        """`fold` at a later cut, with nothing said of the messages between. With no `names_tokens`, not even names."""
+        path = self._path
+        request = () if path[cut].role == "user" else request_before(path, cut, self._present)
+        pinned = (*fold.pinned, *(Pinned(at, path[at]) for at in sorted(self._pins) if fold.at <= at < cut))
+        fold, start = replace(fold, at=cut, request=request, pinned=pinned), fold.at
+        steps = [path[at] for at in range(start, cut) if path[at].calls or path[at].role == "tool"]
+        if names_tokens is None or not steps:
+            return fold
+        views = (self._dialect.view(step.raw) for step in reversed(steps))
+        return replace(fold, names=names.still_useful(views, fold.names, names_tokens, self._meter))

@@ -1,0 +1,59 @@
+"""Cuts a message into passages, and writes chosen passages out for a prompt."""
+
+import re
+from collections.abc import Callable, Iterator, Set
+from datetime import UTC, datetime
+
+from foldline.context.recall.terms import term_of, words_in
+from foldline.history.records import Node, Span
+
+LABEL_TOKENS = 5  # Around each passage.
+FRAME_TOKENS = 50  # Around them all.
+
+_WHOLE_CHARS, _PIECE_CHARS = 4500, 1000
+_BREAKS = ("\n\n", "\n", ". ", "。", ", ", " ")
+_SENTENCE = re.compile(r".+?(?:[.!?]\s|[。！？\n]|$)", re.DOTALL)
+_OPENING = "[Recalled word for word from earlier in this conversation. It is background, not a new request.]"
+_CLOSING = "[End of recalled passages.]"
+
+
+def split(text: str, role: str) -> Iterator[tuple[int, int]]:
+    """What someone said stays whole unless it is long; a tool's result comes in pieces."""
+    start, whole = 0, role != "tool" and len(text) <= _WHOLE_CHARS
+    while start < len(text):
+        stop = len(text)
+        if not whole and stop - start > _PIECE_CHARS * 1.2:
+            least, most = start + _PIECE_CHARS // 2, start + _PIECE_CHARS
+            stop = next((at + len(mark) for mark in _BREAKS if (at := text.rfind(mark, least, most)) >= 0), most)
+        yield start, stop
+        start = stop
+
+
+def narrowed(span: Span, text: str, weights: Callable[[Set[str]], float], chars: int) -> Span:
+    """At most `chars` of a passage, around the sentence whose terms weigh the most."""
+    pieces = [
+        (at, min(at + chars, found.end()))
+        for found in _SENTENCE.finditer(text, span.start, span.stop)
+        for at in range(found.start(), found.end(), max(chars // 2, 1))
+    ]
+    start, stop = max(pieces, key=lambda piece: weights(set(map(term_of, words_in(text[piece[0] : piece[1]])))))
+    start = max(span.start, start - (chars - (stop - start)) // 2)
+    return Span(span.position, start, min(start + chars, span.stop))
+
+
+def written(spans: list[Span], nodes: list[Node], said: Callable[[int], str], now_ms: int) -> str:
+    """In the order in which they were said, each run behind its date and its message's number."""
+    lines, day, last = [_OPENING], "", Span(-2, 0, 0)
+    for span in sorted(spans, key=lambda span: (span.position, span.start)):
+        node, text = nodes[span.position], said(span.position)
+        words = text[span.start : span.stop] + ("…" if span.stop < len(text) else "")
+        if span.position == last.position:
+            lines[-1] = (lines[-1][:-1] if span.start == last.stop else f"{lines[-1]} ") + words
+        else:
+            recorded = f"{datetime.fromtimestamp((node.at_ms or now_ms) / 1000, UTC):%Y-%m-%d}"
+            if recorded != day:
+                lines.append(f"[Recorded on {(day := recorded)}:]")
+            number = "" if span.position == last.position + 1 else f"#{span.position + 1} "
+            lines.append(f"{number}{node.message.role}: {'…' * bool(span.start)}{words}")
+        last = span
+    return "\n".join([*lines, _CLOSING])
