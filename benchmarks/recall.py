@@ -2,7 +2,7 @@
 
     python -m benchmarks.recall [--conversations N]
 
-The text is drawn from 30,000 made-up words with a natural spread of frequencies, so the index is of a real size.
+The text is drawn from 10,000 made-up words with a natural spread of frequencies, so the index is of a real size.
 """
 
 import argparse
@@ -21,9 +21,11 @@ from benchmarks.instant_model import REPLY
 from tests.support.processes import free_port
 from tests.support.talk import assistant, user
 
+MESSAGE_WORDS = 130  # About 200 tokens.
+
 _chance = random.Random(0)
 _SYLLABLES = ["".join(letters) for letters in itertools.product("bcdfglmnprstv", "aeiou", ["", "n", "r"])]
-_WORDS = ["".join(_chance.choices(_SYLLABLES, k=1 + (rank > 150) + (rank > 5000))) for rank in range(30_000)]
+_WORDS = ["".join(_chance.choices(_SYLLABLES, k=1 + (rank > 150) + (rank > 5000))) for rank in range(10_000)]
 _SUMS = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
@@ -32,8 +34,7 @@ def prose(words):
 
 
 def history(messages):
-    """About 200 tokens each."""
-    return [role(prose(135)) for role in (user, assistant) * (messages // 2)]
+    return [role(prose(MESSAGE_WORDS)) for role in (user, assistant) * (messages // 2)]
 
 
 def question(messages):
@@ -62,7 +63,7 @@ async def longest_stall_ms(proxy, work):
 async def turns(proxy):
     messages = history(1000)
     sent = json.dumps(messages)[1:-1]
-    await ask(proxy, sent, prose(135))
+    await ask(proxy, sent, prose(MESSAGE_WORDS))
     print(
         "longest stall while the index is built, ms:",
         await longest_stall_ms(proxy, ask(proxy, sent, question(messages))),
@@ -70,7 +71,7 @@ async def turns(proxy):
     times, recalled = {"ordinary": [], "recalling": []}, []
     for turn in range(240):
         kind = "recalling" if turn % 4 == 3 else "ordinary"
-        text, before = question(messages) if kind == "recalling" else prose(135), proxy.processor_s()
+        text, before = question(messages) if kind == "recalling" else prose(MESSAGE_WORDS), proxy.processor_s()
         tokens = await ask(proxy, sent, text)
         await asyncio.sleep(0.01)
         times[kind].append(1000 * (proxy.processor_s() - before))

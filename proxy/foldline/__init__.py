@@ -3,10 +3,11 @@
 A package imports only those below it:
 
     cli       the commands
+    replay    recorded conversations, played against a stand-in model
     app       the one place that wires parts together
     web       HTTP: who is calling, the model endpoints, /api
     turn      the pipeline: load, fit, forward, save
-    context   tokens, the plan of a prompt, summaries
+    context   tokens, the plan of a prompt, summaries, recall
     history   the conversation tree, and reading a request against it
     upstream  routes, model windows, the direct client and the litellm client
     wire      all that differs between model APIs

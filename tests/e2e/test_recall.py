@@ -65,7 +65,7 @@ async def test_an_ordinary_turn_gets_nothing(proxy, model, text):
 async def test_passages_are_dated_numbered_and_in_order(proxy, model):
     await proxy.say(*told(CODE, "It rained.", *["Hm."] * 9, "They changed my locker code to 9020."), user(ASK))
     today = f"{datetime.now(UTC):%Y-%m-%d}"
-    assert re.search(rf"{today}.*#1 user: {CODE}.*9020", text_of(model.last.messages[-1]), re.DOTALL)
+    assert re.search(rf"{today}.*#1 user:.{CODE}.*9020", text_of(model.last.messages[-1]), re.DOTALL)
 
 
 async def test_a_follow_up_is_read_with_the_turn_before(proxy, model):

@@ -63,6 +63,7 @@ async def _serve(settings: "Settings") -> None:
         gc.freeze()
         gc.set_threshold(20_000)  # A turn leaves little cyclic garbage, and large requests set off the default.
         gc.enable()
+        sys.setswitchinterval(0.001)  # A busy thread hands the event loop its turn sooner.
         print(_banner(settings, started), flush=True)
         await stop.wait()
         log.info("stopping", grace_s=settings.stop_grace)

@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from foldline.context import excerpts
 from foldline.context.cuts import newest_step
@@ -21,6 +22,7 @@ _PINNED = "[Pinned from earlier, word for word. Message {number}, {role}:]"
 _RESUME = "[End of background.]"
 _RESUME_LOOP = "[End of background. Work on the request below is under way.]"
 _USEFUL_CLIP_TOKENS = 200
+_JOINT_TOKENS = 3
 
 
 class CheckpointWriter:
@@ -42,13 +44,13 @@ class CheckpointWriter:
                 edits[position] = message
         return self._opened(fold, edits)
 
-    def with_addition(self, base: Checkpoint, fold: Fold, position: int, text: str) -> Checkpoint:
+    def with_addition(self, base: Checkpoint, fold: Fold, position: int, text: str, tokens: int) -> Checkpoint:
         """`base` with `text` in front of the user's live request at `position`. `fold` may be deeper than its own."""
         edits = {at: edit for at, edit in base.edits.items() if at >= fold.at}
         if position >= fold.at:
-            edits[position] = self._prefaced(text, edits.get(position, self._path[position]))
+            edits[position] = self._prefaced(text, tokens, edits.get(position, self._path[position]))
         else:
-            fold = replace(fold, request=(self._prefaced(text, fold.request[0]), *fold.request[1:]))
+            fold = replace(fold, request=(self._prefaced(text, tokens, fold.request[0]), *fold.request[1:]))
         if fold is base.fold and position >= base.start:
             return replace(base, anchor=self._path.tip, covers=self._path.end, edits=edits, recalled_at=position)
         return replace(self._opened(fold, edits), recalled_at=position)
@@ -75,8 +77,9 @@ class CheckpointWriter:
             opening, start = self._meter.measure(self._dialect, raw), fold.at + (not in_loop)
         return Checkpoint(path.tip, path.end, fold, opening, start, edits, edition=self._edition)
 
-    def _prefaced(self, text: str, message: Message) -> Message:
-        return self._meter.measure(self._dialect, self._dialect.user_message(text, [message.raw]))
+    def _prefaced(self, text: str, tokens: int, message: Message) -> Message:
+        raw = self._dialect.user_message(text, [message.raw])
+        return replace(message, raw=raw, digest=xxh3_64_intdigest(raw), tokens=message.tokens + tokens + _JOINT_TOKENS)
 
     def _quoted(self, pin: Pinned) -> bytes:
         """As part of a user message. A user's own keeps its attachments."""

@@ -16,7 +16,7 @@ from foldline.context.masks import lean_tokens
 from foldline.context.prompt import size_of
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
-from foldline.history.records import Checkpoint, Fold, State, Summary
+from foldline.history.records import Checkpoint, Fold, Recall, State, Summary
 from foldline.history.tree import Tree
 from foldline.wire.dialect import Dialect
 
@@ -131,10 +131,10 @@ class Plan:
                 return checkpoint
         return self.writer.squeeze(fold, self.limits.room)
 
-    def with_addition(self, base: Checkpoint, request: int, cut: int, text: str) -> Checkpoint:
-        """`base` for one turn: with `text` in front of the request at that position, and verbatim only from `cut`."""
-        fold = self.folder.moved(base.fold, cut) if cut > base.fold.at else base.fold
-        return self.writer.with_addition(base, fold, request, text)
+    def with_addition(self, base: Checkpoint, request: int, recall: Recall) -> Checkpoint:
+        """`base` for one turn, with recalled passages in front of the request at that position."""
+        fold = self.folder.moved(base.fold, recall.cut) if recall.cut > base.fold.at else base.fold
+        return self.writer.with_addition(base, fold, request, recall.text, recall.tokens)
 
     def cut_now(self, summaries: list[Summary], keep: float | None = None) -> int | None:
         """How far the next summary must reach for this very prompt. None if it can reach no further."""

@@ -39,7 +39,7 @@ class Tree:
         self.known: dict[int, Message] = {}  # By digest: stored messages, and clients' spellings of them.
         self.resent = Path(WHOLE, [])  # The last full-history request, in its client's spelling.
         self.size_bytes = 4 * _OBJECT_BYTES
-        self._head = Path(WHOLE, [])
+        self._head = self._folded = Path(WHOLE, [])
 
     @property
     def is_whole(self) -> bool:
@@ -81,7 +81,10 @@ class Tree:
 
     def widened(self, path: Path) -> Path:
         """`path` from its root."""
-        return Path(WHOLE, self.path_to(path.base.id).nodes + path.nodes, path.closes) if path.start else path
+        if not path.start:
+            return path
+        self._folded = folded = self._walk(path.base.id, WHOLE, self._folded)
+        return Path(WHOLE, folded.nodes + path.nodes, path.closes)
 
     def stored_count(self, path: Path) -> int:
         """How many of the path's messages, from the root on, are stored."""

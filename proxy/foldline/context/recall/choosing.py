@@ -38,9 +38,8 @@ class Search:
 
     def best(self, query: Query, match: Match, among: Scores, tokens: int) -> dict[Span, int]:
         """The passages that are worth the most within `tokens`, the best first, each with about its tokens."""
-        relevance = self.index.relevance(query, match)
-        worth, sizes = self.index.worth(relevance) * among, self.index.column("tokens")
-        direct = (relevance + match.exact) * among
+        ranking, sizes = self.index.rank(query, match), self.index.column("tokens")
+        worth, direct = ranking.worth * among, (ranking.relevance + match.exact) * among
         hits = [at for at in np.argsort(-direct)[:_SURE_HITS].tolist() if direct[at] > 0.7 * direct.max()]
         rest = np.argsort(-worth)[:_CANDIDATES]
         chosen, left = dict[Span, int](), tokens - FRAME_TOKENS
@@ -62,10 +61,12 @@ class Search:
         return passages.narrowed(span, self.said(span.position), weight, max(int((span.stop - span.start) * share), 1))
 
 
-def cuts_to_borrow(path: Path, base: Checkpoint, request: int, room: int) -> dict[int, int]:
+def cuts_to_borrow(path: Path, base: Checkpoint, request: int, room: int, tokens: int) -> dict[int, int]:
     """Each position where the verbatim tail could start, with the room that is then spare. The first borrows none."""
     spare = room - size_of(path, base)
     cuts = {base.fold.at: spare}
+    if spare >= tokens * _ENOUGH:
+        return cuts
     turns = [at for at in range(base.start + 1, request + 1) if path[at].role == "user" != path[at - 1].role]
     sizes = [base.edits.get(at, path[at]).tokens for at in range(base.start, request)]
     last, left, at = turns[-2] if len(turns) > 1 else 0, sum(sizes), base.start
@@ -82,8 +83,7 @@ def choose(
     search: Search, query: Query, match: Match, base: Checkpoint, cuts: dict[int, int], tokens: int
 ) -> tuple[int, list[Span]]:
     """Where the verbatim tail is to start, and the passages, the best first."""
-    enough = next(iter(cuts.values())) >= tokens * _ENOUGH
-    deepest = base.fold.at if enough else next((cut for cut, spare in cuts.items() if spare >= tokens), max(cuts))
+    deepest = next((cut for cut, spare in cuts.items() if spare >= tokens), max(cuts))
     chosen = search.best(query, match, search.hidden_by(base, deepest), min(tokens, cuts[deepest]))
     for cut, spare in cuts.items():  # A passage that stays in the tail need not be recalled.
         needed = [span for span in chosen if span.position < cut or span.position in base.edits]

@@ -9,6 +9,8 @@ import re
 from msgspec import Struct
 
 _HEAD_CHARS, _TAIL_CHARS = 200, 400
+_UNMARKED_CHARS = 100  # In a long turn with no question mark, only the end is read for one.
+_MARKS = ("?", "？", "؟")
 _AUXILIARY = r"(?:is|are|was|were|am|do|does|did|has|have|had|will|would|can|could|should|might)(?:n'?t)?"
 _WH = r"(?:what|when|where|which|who|whom|whose|why|how)"
 _LEAD_IN = r"(?:^|(?<=[,;:–—-] )|(?<=\bso )|(?<=\bbut )|(?<=\banyway )|(?<=\bbtw )|(?<=\bthe way )|(?<=\bquestion ))"
@@ -26,7 +28,7 @@ _OTHER_LANGUAGES = (
     r"|apa|siapa|kapan|berapa|ماذا|متى|أين|كيف)\b|क्या|कब|कहाँ|कौन|什么|什麼|哪|吗|嗎|多少|谁|誰|怎么|怎麼|几[号点个岁]"
     r"|何|どこ|いつ|どれ|ですか|ますか|っけ|뭐|무엇|어디|언제|누구|얼마|몇|อะไร|ที่ไหน|เมื่อไ|ใคร|เท่าไ"
 )
-_ASKS, _ASKS_ABROAD = re.compile(_ENGLISH), re.compile(_OTHER_LANGUAGES)
+_ASKS, _ASKS_ABROAD = re.compile(rf"\b(?=\w)(?:{_ENGLISH})"), re.compile(_OTHER_LANGUAGES)
 _LOOKS_BACK = re.compile(
     r"\b(?:did|was|were|had|has|have (?:i|we)|said|told|ago|before|so far|summar\w+|conversations?)\b"
 )
@@ -64,7 +66,8 @@ class Cues(Struct, frozen=True):
 def cues_in(whole: str) -> Cues:
     long = len(whole) > _HEAD_CHARS + _TAIL_CHARS
     text = (f"{whole[:_HEAD_CHARS]}\n{whole[-_TAIL_CHARS:]}" if long else whole).replace("’", "'").strip()
-    question = " ".join(filter(None, map(_asking_part, _SENTENCE.findall(text))))
+    read = text if not long or any(mark in text for mark in _MARKS) else text[-_UNMARKED_CHARS:].partition(" ")[2]
+    question = " ".join(filter(None, map(_asking_part, _SENTENCE.findall(read))))
     words = _words(whole[:4000])
     names_the_past = bool(_NAMES_THE_PAST.search(question))
     follows_up = words <= 8 and bool(_FOLLOWS_UP.match(text.lower()))
@@ -82,7 +85,7 @@ def cues_in(whole: str) -> Cues:
 
 def _asking_part(sentence: str) -> str:
     sentence = sentence.strip().lower()
-    if sentence.endswith(("?", "？", "؟")):
+    if sentence.endswith(_MARKS):
         return sentence
     if sentence.endswith("!"):
         return ""

@@ -18,7 +18,6 @@ from foldline.context.recall.terms import exact_terms_in, words_in
 from foldline.history.describing import Found, moment
 from foldline.history.path import Path
 from foldline.history.records import Checkpoint, Fold, Recall, Span
-from foldline.store.interface import now_ms
 
 _ASIDE_WEIGHT = 0.35  # Of the words outside a turn's question.
 _BESIDE_TOOLS = 0.4  # The share of the room that recall may take where tool results will need the rest.
@@ -47,7 +46,7 @@ def gather(frame: Frame, plan: Plan, base: Checkpoint, whole: Path, cues: Cues, 
             tokens = min(tokens, int(room * _BESIDE_TOOLS))
         if tokens <= passages.FRAME_TOKENS:
             return None
-        cuts = cuts_to_borrow(plan.path, base, request, room)
+        cuts = cuts_to_borrow(plan.path, base, request, room, tokens)
         if frame.tree.last_signed_on(plan.path):
             cuts = {base.fold.at: cuts[base.fold.at]}
         cut, spans = choose(search, query, match, base, cuts, tokens)
@@ -62,12 +61,12 @@ def place(
     said = functools.cache(lambda position: dialect.view(whole[position].raw).said)
     in_loop = request < newest_step(whole)
     while spans:
-        text = passages.written(spans, whole.nodes, said, now_ms())
-        checkpoint = plan.with_addition(base, request, cut, text)
-        tokens, size = plan.meter.count(text), size_of(plan.path, checkpoint)
+        text, tokens = passages.written(spans, whole.nodes, said, plan.meter)
+        recall = Recall(whole.id_after(request + 1), text, tokens, cut, tuple(spans))
+        checkpoint = plan.with_addition(base, request, recall)
+        size = size_of(plan.path, checkpoint)
         over = size + in_loop * tokens - frame.room
         if over <= 0:
-            recall = Recall(whole.id_after(request + 1), text, tokens, cut, tuple(spans))
             return Addition(recall, checkpoint, size if cut > base.fold.at or in_loop else size - before)
         chars = over / (1 + in_loop) * len(text) / tokens
         while spans and chars > 0:
@@ -82,7 +81,7 @@ def search(frame: Frame, whole: Path, text: str, limit: int) -> list[Found]:
         if not len(found.positions):
             return []
         match = found.index.match(query)
-        scores = found.index.relevance(query, match) + match.exact
+        scores = found.index.rank(query, match).relevance + match.exact
         rows = []
         for passage in (-scores).argsort(kind="stable")[: min(limit, int((scores > 0.2).sum()))].tolist():
             span = found.index.span(passage)

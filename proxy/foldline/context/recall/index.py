@@ -5,14 +5,11 @@ order, so an edit only shortens them. Hold its lock to use it.
 """
 
 import math
-import os
 import threading
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
-
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle workers spin, and these products are small.
 
 import numpy as np
 from msgspec import Struct
@@ -48,14 +45,24 @@ class Match(Struct, frozen=True):
     exact: Scores  # By passage: whether it holds a rare id or path of the query's.
 
 
+class Ranking(Struct, frozen=True):
+    """By passage."""
+
+    relevance: Scores  # From 0 to about 1.
+    worth: Scores  # For a token of room.
+
+
 class Index:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._ids: list[bytes] = []  # By position.
         self._firsts = [(0, 0)]  # By position: where its passages and its postings begin.
-        self._passages = {name: array("i") for name in ("position", "start", "stop", "tokens", "terms", "role")}
+        self._passages = {
+            name: array("i") for name in ("position", "start", "stop", "tokens", "terms", "role", "first")
+        }
         self._postings = {name: array("i") for name in ("passage", "term", "times")}
-        self._vocabulary: dict[str, int] = {}
+        self._vocabulary = {"": 0}  # Every passage holds this term, so that none has no postings.
+        self._first_holders = array("i", [0])  # By term, its first passage; a guess after an edit.
         self._unembedded: dict[int, str] = {}
         self._embedded = array("i")  # The term of each row.
         self._rows = array("f")
@@ -63,7 +70,7 @@ class Index:
 
     @property
     def size_bytes(self) -> int:
-        columns = [*self._passages.values(), *self._postings.values(), self._embedded]
+        columns = [*self._passages.values(), *self._postings.values(), self._embedded, self._first_holders]
         numbers = sum(map(len, columns)) + len(self._rows) + len(self._lengths)
         return 4 * numbers + _TERM_BYTES * (len(self._vocabulary) + len(self._ids))
 
@@ -107,58 +114,62 @@ class Index:
         whole = sum(weights.values()) + float(self._rarity(1)) / 3  # So that one common word covers little.
         return Match(weights, self._summed(passage, by_term[terms]) / whole, self._summed(passage, rare[terms]) > 0)
 
-    def relevance(self, query: Query, match: Match) -> Scores:
-        """By passage, from 0 to about 1."""
-        passage, terms, times = map(self._posted, self._postings)
-        rarity = self._rarity(self._holders())
+    def rank(self, query: Query, match: Match) -> Ranking:
+        holders = np.bincount(self._posted("term"), minlength=len(self._vocabulary))
+        rarity = self._rarity(holders.astype(np.float32))
+        relevance = self._relevance(query, match, rarity)
+        return Ranking(relevance, self._worth(relevance) * (1 + _NOVELTY * self._novelty(rarity * (holders > 1))))
+
+    def _relevance(self, query: Query, match: Match, rarity: Scores) -> Scores:
         weights, gist, lengths = self._by_meaning(query, match, rarity)
         for term, weight in match.weights.items():
             if term in self._vocabulary:
                 weights[self._vocabulary[term]] = weight
-        hit, hit_terms, hit_times = self._hits(weights > 0)
+        passage, terms, times = self._hits(weights > 0)
         sizes = self.column("terms")
         damping = _SATURATION * (1 - _LENGTH_SHARE + _LENGTH_SHARE * sizes / max(sizes.mean(), 1))
-        scores = _scaled(self._summed(hit, weights[hit_terms] * hit_times / (hit_times + damping[hit])))
-        if not gist.any():
+        scores = _scaled(self._summed(passage, weights[terms] * times / (times + damping[passage])))
+        if not (gist.any() and len(passage)):
             return scores
         # The cosine with each passage's sum of word vectors, as if those were at right angles to each other.
-        parts = np.sqrt(times, dtype=np.float32) * (rarity * lengths).astype(np.float32).take(terms)
-        alike = self._summed(passage, parts * gist.take(terms)) / np.sqrt(self._summed(passage, parts * parts) + 1e-9)
+        terms, firsts = self._posted("term").astype(np.intp), self.column("first")
+        parts = np.sqrt(self._posted("times").astype(np.float32)) * (rarity * lengths).take(terms)
+        alike = np.add.reduceat(parts * gist.take(terms), firsts) / np.sqrt(np.add.reduceat(parts**2, firsts) + 1e-9)
         return scores + _GIST * _scaled(np.maximum(alike - np.median(alike), 0))
 
-    def worth(self, relevance: Scores) -> Scores:
-        """For a token of room. An answer stands beside its question, and whoever says less says more in a word."""
+    def _worth(self, relevance: Scores) -> Scores:
+        """An answer stands beside its question, and whoever says less says more in a word."""
         padded, tokens, role = np.pad(relevance, 10), self.column("tokens"), self.column("role")
-        beside = [np.maximum(np.roll(padded, step), np.roll(padded, -step)) for step in (1, 2)]
-        spread = padded + _NEXT * beside[0] + _NEXT_BUT_ONE * beside[1]
-        spread += _AROUND * np.convolve(padded, np.hanning(21), "same")
+        beside = [np.maximum(padded[10 - step : -10 - step], padded[10 + step : step - 10]) for step in (1, 2)]
+        spread = relevance + _NEXT * beside[0] + _NEXT_BUT_ONE * beside[1]
+        spread += _AROUND * np.convolve(padded, np.hanning(21), "valid")
         usual = (np.bincount(role, tokens) + 1) / (np.bincount(role) + 1)
-        worth: Scores = spread[10:-10] / usual[role] ** _WORDINESS / (tokens + _LEAST_TOKENS) ** _BREVITY
-        return worth * (1 + _NOVELTY * self._novelty())
+        worth: Scores = spread / usual[role] ** _WORDINESS / (tokens + _LEAST_TOKENS) ** _BREVITY
+        return worth
 
-    def _novelty(self) -> Scores:
-        """By passage, from 0 to 1: how far it is the first to bring up words that came up again."""
-        holders, first = self._holders(), np.zeros(len(self._vocabulary), np.int32)
-        first[self._posted("term")[::-1]] = self._posted("passage")[::-1]
-        novel = self._summed(first, self._rarity(holders) * (holders > 1)) / np.sqrt(self.column("terms") + 10)
+    def _novelty(self, weights: Scores) -> Scores:
+        """By passage, from 0 to 1: how far it is the first to bring up the terms that have these weights."""
+        first = np.minimum(self._first_holders, len(self._passages["position"]) - 1)
+        novel = self._summed(first, weights) / np.sqrt(self.column("terms") + 10)
         novelty: Scores = novel / (novel + novel.mean() + 1e-9)
         return novelty
 
     def _add(self, node: Node, text: str) -> None:
         message, vocabulary, postings = node.message, self._vocabulary, self._postings
         for start, stop in passages.split(text, message.role):
-            piece, counts = text[start:stop], Counter[int]()
+            piece, counts, first = text[start:stop], Counter([0]), len(postings["term"])
             for word, times in Counter(words_in(piece)).items():
                 if (term := term_of(word)) not in vocabulary and has_vector(word):
                     self._unembedded[len(vocabulary)] = word
                 counts[vocabulary.setdefault(term, len(vocabulary))] += times
             size = counts.total()
             counts.update(vocabulary.setdefault(term, len(vocabulary)) for term in exact_terms_in(piece))
+            self._first_holders.extend([len(self._passages["position"])] * (len(vocabulary) - len(self._first_holders)))
             postings["passage"].extend([len(self._passages["position"])] * len(counts))
             postings["term"].extend(counts)
             postings["times"].extend(counts.values())
             tokens = math.ceil(max(message.tokens - message.attachment_tokens - 4, 1) * len(piece) / len(text))
-            values = (node.position, start, stop, tokens, size, _ROLES[message.role])
+            values = (node.position, start, stop, tokens, size, _ROLES[message.role], first)
             for column, value in zip(self._passages.values(), values, strict=True):
                 column.append(value)
         self._ids.append(node.id)
@@ -171,10 +182,11 @@ class Index:
         self._embed()
         if words and self._embedded:
             asked, terms = vectors_of(words), np.array(self._embedded)
+            rows = np.frombuffer(self._rows, np.float32).reshape(-1, DIMENSIONS)
             sizes = np.linalg.norm(asked, axis=1)
             weights = np.array([match.weights[term_of(word)] for word in words], np.float32)
-            cosines = (asked / sizes[:, None]) @ np.frombuffer(self._rows, np.float32).reshape(-1, DIMENSIONS).T
-            word, row = np.nonzero(cosines > _NEAR_FROM)
+            cosines = (rows @ (asked / sizes[:, None]).T).T
+            word, row = np.divmod(np.flatnonzero(cosines > _NEAR_FROM), len(terms))
             nearness = _NEAR_WORDS * (cosines[word, row] - _NEAR_FROM) / (1 - _NEAR_FROM)
             np.maximum.at(near, terms[row], nearness * np.minimum(rarity[terms[row]], weights[word]))
             likeness = (weights * sizes) @ cosines
@@ -196,10 +208,6 @@ class Index:
     def _posted(self, name: str) -> Scores:
         """A view. While one lives, its column cannot grow."""
         return np.frombuffer(self._postings[name], np.int32)
-
-    def _holders(self) -> Scores:
-        """By term: how many passages hold it."""
-        return np.bincount(self._posted("term"), minlength=len(self._vocabulary))
 
     def _hits(self, wanted: Scores) -> list[Scores]:
         found = np.flatnonzero(wanted.take(self._posted("term")))

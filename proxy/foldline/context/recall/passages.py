@@ -1,10 +1,12 @@
 """Cuts a message into passages, and writes chosen passages out for a prompt."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Set
 from datetime import UTC, datetime
 
 from foldline.context.recall.terms import term_of, words_in
+from foldline.context.tokens import Meter
 from foldline.history.records import Node, Span
 
 LABEL_TOKENS = 5  # Around each passage.
@@ -41,19 +43,33 @@ def narrowed(span: Span, text: str, weights: Callable[[Set[str]], float], chars:
     return Span(span.position, start, min(start + chars, span.stop))
 
 
-def written(spans: list[Span], nodes: list[Node], said: Callable[[int], str], now_ms: int) -> str:
-    """In the order in which they were said, each run behind its date and its message's number."""
-    lines, day, last = [_OPENING], "", Span(-2, 0, 0)
-    for span in sorted(spans, key=lambda span: (span.position, span.start)):
+def written(spans: list[Span], nodes: list[Node], said: Callable[[int], str], meter: Meter) -> tuple[str, int]:
+    """In the order in which they were said, each run behind its date and its message's number; and their tokens.
+
+    A passage starts a line, so it counts as it did alone, and the meter remembers that.
+    """
+    pieces, day = [_OPENING], ""
+    last = -2
+    for span in _joined(spans):
         node, text = nodes[span.position], said(span.position)
-        words = text[span.start : span.stop] + ("…" if span.stop < len(text) else "")
-        if span.position == last.position:
-            lines[-1] = (lines[-1][:-1] if span.start == last.stop else f"{lines[-1]} ") + words
-        else:
-            recorded = f"{datetime.fromtimestamp((node.at_ms or now_ms) / 1000, UTC):%Y-%m-%d}"
-            if recorded != day:
-                lines.append(f"[Recorded on {(day := recorded)}:]")
-            number = "" if span.position == last.position + 1 else f"#{span.position + 1} "
-            lines.append(f"{number}{node.message.role}: {'…' * bool(span.start)}{words}")
-        last = span
-    return "\n".join([*lines, _CLOSING])
+        recorded = datetime.fromtimestamp(node.at_ms / 1000 or time.time(), UTC).date().isoformat()
+        date = "" if recorded == day else f"[Recorded on {recorded}]\n"
+        number = "" if span.position == last + 1 else f"#{span.position + 1} "
+        whole = span.stop - span.start == len(text)
+        pieces += [
+            f"\n{date}{number}{node.message.role}{'' if whole else ', in part'}:\n",
+            text[span.start : span.stop],
+        ]
+        day, last = recorded, span.position
+    pieces.append(f"\n{_CLOSING}")
+    return "".join(pieces), sum(map(meter.count, pieces)) + sum(not words[0].isalnum() for words in pieces[2::2])
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """In order, with those that touch made one."""
+    joined: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.position, span.start)):
+        if joined and (joined[-1].position, joined[-1].stop) == (span.position, span.start):
+            span = Span(span.position, joined.pop().start, span.stop)
+        joined.append(span)
+    return joined

@@ -105,5 +105,5 @@ class Recaller:
 
 
 def _kept(frame: Frame, plan: Plan, base: Checkpoint, request: int, recall: Recall) -> Addition | None:
-    checkpoint = plan.with_addition(base, request, recall.cut, recall.text)
+    checkpoint = plan.with_addition(base, request, recall)
     return Addition(recall, checkpoint, 0) if size_of(plan.path, checkpoint) <= frame.room else None

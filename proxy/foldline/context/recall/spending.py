@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from foldline.context.recall.cues import Cues
 
-MOST_TOKENS = 8000
+MOST_TOKENS = 6500
 
 _LEAST_ODDS, _FULL_ODDS, _SURE_ODDS = -2.0, 0.5, 2.0  # In log-odds.
 _COVERAGE_ODDS, _NO_COVERAGE_ODDS = 5.0, -2.0
