@@ -52,6 +52,7 @@ _UNMARKED = re.compile(  # In a sentence with no mark at all, these ask unless t
     r"\b(?!(?:know|see|that'?s|it'?s|is|was|of|about|on|at|for|to|with|love|like|do|and|just|exactly|out|me|you) )"
     r"[\w']+ (?=(?:what|which \w+ \w+s|how (?:many|much|long|often|old)) (?!a |an |i |you |we |they )\w)"
 )
+_BARE_WORDS = re.compile(r"[^\W\d]{4,20}(?: [^\W\d]{4,20}){1,3}")  # They may be a search.
 _BYTES_A_WORD = 5.5  # In any script, near enough.
 
 
@@ -76,8 +77,8 @@ def cues_in(whole: str) -> Cues:
         leaning += 0.5 + 1.2 * bool(_LOOKS_BACK.search(question)) + 0.9 * bool(_OWN.search(question))
         leaning -= 1.2 * bool(_POINTS_NEAR.search(question))
         leaning += 2 if names_the_past else -4.5 * bool(_ADDRESSEE.search(question))
-    elif not follows_up:  # A few bare words may be a search.
-        leaning -= 5 if text.endswith((".", "!", "。", "！")) else 3 if words <= 6 else 4
+    elif not follows_up:
+        leaning -= 3 if _BARE_WORDS.fullmatch(text) else 5
     elif _ADDRESSEE.search(text.lower()):
         leaning -= 4.5
     return Cues(text, question, follows_up, names_the_past, leaning)
