@@ -62,7 +62,7 @@ async def test_a_corrected_summary_replaces_the_old_and_later_ones_build_on_it(s
     model.summarise = "The user lives in Lima."
     await proxy.say(*chat(30), user("next"))
     assert (await correct(proxy, "The user lives in Oslo.")).json["summary"] == "The user lives in Oslo."
-    model.summarise, seen, summaries = "More notes.", len(model.turns), len(model.summaries)
+    model.summarise, seen, summaries = words(200), len(model.turns), len(model.summaries)
     await grow(await serve(store=store_url, budget=2000))
     later = model.turns[seen:] + model.summaries[summaries:]
     assert len(model.summaries) > summaries

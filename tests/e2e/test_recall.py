@@ -31,6 +31,11 @@ async def proxy(serve):
         (CODE, "hey hope all is well whats my locker code"),
         (CODE, "morning! long week here. i forgot the code for the lockers"),
         (CODE, "locker code"),
+        (CODE, "Put my locker code in a calendar entry."),
+        ("The wifi password at the cabin is tangerine.", "wifi pasword for the cabbin"),
+        ("Marisol is allergic to cashews.", "I'm baking a cake for Marisol, so pick a safe recipe."),
+        ("The ticket is TK-90215.", "any news on tk90215"),
+        ("我的自行车锁密码是8842。", "帮我把自行车锁的密码写进备忘录"),
         (CODE, f"{words(300)}. Anyway, remind me of my locker code."),
         ("We adopted a puppy called Biscuit.", "what is our dog's name"),
         ("The parcel for Oslo went out as ZX-99120.", "Please cancel ZX-99120."),
@@ -55,7 +60,15 @@ async def test_an_early_detail_comes_back_however_it_is_asked_for(proxy, model, 
 
 @pytest.mark.parametrize(
     "text",
-    ["Thanks, that helps.", "How are you today?", "What is the capital of Peru?", f"Here is a tale. {words(80)}."],
+    [
+        "Thanks, that helps.",
+        "How are you today?",
+        "What is the capital of Peru?",
+        "what was the cause of the old war",
+        "can you say that more simply",
+        "why?",
+        f"Here is a tale. {words(80)}.",
+    ],
 )
 async def test_an_ordinary_turn_gets_nothing(proxy, model, text):
     served = await proxy.say(*told(CODE), user(text))
@@ -144,7 +157,7 @@ async def test_the_setting_and_the_header_choose_the_mode(serve, model):
     off, always, remark = (
         await serve(budget=2000, recall=False),
         await serve(budget=2000, recall="always"),
-        "Nice pool.",
+        "A pool.",
     )
     assert [await recalled(off, ASK), await recalled(off, ASK, "auto"), await recalled(off, remark, "Auto")] == [
         0,
@@ -158,7 +171,7 @@ async def test_the_setting_and_the_header_choose_the_mode(serve, model):
 async def test_when_every_turn_looks_back_each_gets_less_but_still_its_answer(proxy, model):
     await proxy.say(*told(CODE), user("Go on."))
     asked = user("What did I say about my locker, the river and the old road?")
-    spent = [int((await proxy.say(asked))["Recalled-Tokens"]) for _ in range(12)]
+    spent = [int((await proxy.say(asked))["Recalled-Tokens"]) for _ in range(15)]
     assert (0 < spent[-1] < spent[0] / 3, CODE in model.last.text) == (True, True)
 
 
@@ -183,3 +196,16 @@ async def test_search_lists_the_passages_of_the_heads_path(proxy):
         400,
         404,
     ]
+
+
+async def test_a_masked_result_is_found_by_its_call(proxy, model):
+    read = calls("a", arguments='{"command": "cat config/payments.yaml"}')
+    history = [
+        user("Look."),
+        read,
+        result("a", f"{words(60)}\ngateway: adyen\n{words(3000)}"),
+        assistant("Read."),
+        *chat(2),
+    ]
+    await proxy.say(*history, user("what was in config/payments.yaml"))
+    assert "gateway: adyen" in text_of(model.last.messages[-1])

@@ -20,7 +20,7 @@ def numbered_lines(file: Path) -> Iterator[tuple[int, bytes]]:
                     yield number, line.encode()
     except UnicodeDecodeError:
         raise SetupError(
-            f"{file} is not UTF-8 text. Save it as UTF-8, or end its name in .gz if it is gzipped."
+            f"{file} is not UTF-8 text. Save it as UTF-8, or give a gzipped file by a name that ends in .gz."
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise SetupError(f"Cannot read {file}: {getattr(error, 'strerror', None) or error}.") from None

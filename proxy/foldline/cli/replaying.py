@@ -12,7 +12,7 @@ from foldline import log
 from foldline.cli.lines import numbered_lines
 from foldline.context.tokens import Meter
 from foldline.errors import SetupError
-from foldline.replay import example
+from foldline.replay import example, measures
 from foldline.replay.chart import chart
 from foldline.replay.figures import Figures, figures_of
 from foldline.replay.playing import Played, player_for
@@ -89,8 +89,16 @@ def _read(file: Path, meter: Meter) -> list[Recording]:
         try:
             recordings.append(recording_from(line, f"line {number}", meter))
         except SetupError as error:
-            hint = 'Each line is one conversation: {"messages": [...]}.'
+            hint = 'Each conversation goes on one line: {"messages": [...]}.'
             raise SetupError(f"{file}, line {number}: {error}. {hint}") from None
+        said = measures.text_of(recordings[-1].messages) if recordings[-1].questions else ""
+        if absent := sum(
+            not measures.holds(said, piece) for each in recordings[-1].questions for piece in each.evidence
+        ):
+            print(
+                f"{file}, line {number}: evidence that is in none of its messages, and so is missed: {absent}.",
+                file=sys.stderr,
+            )
     if not recordings:
         raise SetupError(f"{file} holds no conversation.")
     return recordings
@@ -111,7 +119,9 @@ def _print(figures: list[Figures]) -> None:
         elif losing := each.conversations_losing_money:
             print(f"A budget of {each.budget:,} would lose money on {losing} of {each.conversations} conversations.")
         if each.refused_turns:
-            print(f"A budget of {each.budget:,} cannot hold {each.refused_turns:,} turns, which are left out.")
+            print(
+                f"A budget of {each.budget:,} is too small for {each.refused_turns:,} of the turns, which are left out."
+            )
 
 
 def _draw(file: Path | None, runs: dict[int, Played]) -> None:

@@ -103,6 +103,8 @@ class Summariser:
                     raise
                 continue
             if not left.begun:
+                correction = base.correction if base else ""
+                notes = notes if correction in notes else f"{correction}\n{notes}"
                 usage = Usage(*(sum(getattr(used, name) for used in spent.usages) for name in Usage.__struct_fields__))
                 anchor, model, took_ms = (
                     path.id_after(left.start),
@@ -110,7 +112,15 @@ class Summariser:
                     int(spent.seconds * 1000),
                 )
                 yield Summary(
-                    anchor, left.start, notes, self._meter.count(notes), now_ms(), model, usage, took_ms=took_ms
+                    anchor,
+                    left.start,
+                    notes,
+                    self._meter.count(notes),
+                    now_ms(),
+                    model,
+                    usage,
+                    took_ms=took_ms,
+                    correction=correction,
                 )
                 spent = _Spent()
 

@@ -37,6 +37,7 @@ class _Notes(Struct):
     anchor: str
     text: str
     model: str = ""
+    correction: str = ""
 
 
 class _Heading(_Run, kw_only=True, omit_defaults=True):
@@ -70,7 +71,9 @@ def to_line(key: Key, tree: Tree) -> bytes:
         "resends": state.resends,
         **_run_fields(tree, head, tree.instructions.messages),
         "branches": branches,
-        "summaries": [_Notes(summary.anchor.hex(), summary.text, summary.model) for summary in summaries],
+        "summaries": [
+            _Notes(summary.anchor.hex(), summary.text, summary.model, summary.correction) for summary in summaries
+        ],
         "pins": [pin.id.hex() for pin in state.pins],
     }
     return jsontext.as_line(line)
@@ -98,7 +101,15 @@ def from_line(
         for notes in heading.summaries:
             if anchor := tree.nodes.get(bytes.fromhex(notes.anchor)):
                 entries.append(
-                    Summary(anchor.id, anchor.position + 1, notes.text, count(notes.text), anchor.at_ms, notes.model)
+                    Summary(
+                        anchor.id,
+                        anchor.position + 1,
+                        notes.text,
+                        count(notes.text),
+                        anchor.at_ms,
+                        notes.model,
+                        correction=notes.correction,
+                    )
                 )
         pinned = [tree.nodes[at] for at in map(bytes.fromhex, heading.pins) if at in tree.nodes]
     except JsonError as error:

@@ -47,6 +47,7 @@ class Summary(_Record, frozen=True, tag=2):
     usage: Usage = Usage()
     edition: int = 0  # The state's `summary_edition` when it was begun.
     took_ms: int | None = None  # The time that the model took over it.
+    correction: str = ""  # The owner's words, which `text` holds and every later summary must.
 
 
 class Pin(_Record, frozen=True):

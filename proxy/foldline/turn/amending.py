@@ -64,7 +64,8 @@ class Amender:
         tokens, most = plan.meter.count(text[: 2**20]), 2 * plan.limits.notes_tokens
         if not text or tokens > most:
             raise malformed("text", f"must take 1 to {most} tokens at this budget, and takes {tokens}")
-        summary = Summary(plan.path.id_after(covers), covers, text, tokens, now_ms(), _BY_OWNER)
+        lasting = text if tokens <= plan.limits.notes_tokens // 2 else ""  # A longer one would crowd out what follows.
+        summary = Summary(plan.path.id_after(covers), covers, text, tokens, now_ms(), _BY_OWNER, correction=lasting)
 
         def decide(tree: Tree) -> Change:
             state = replace(tree.state, edition=tree.state.edition + 1, summary_edition=tree.state.summary_edition + 1)

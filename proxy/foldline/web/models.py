@@ -71,7 +71,7 @@ class ModelEndpoints:
 def not_found(exchange: Exchange) -> CallerError:
     request = exchange.request
     asked = f"{request.method} {request.rel_url.raw_path[:200]!a}"
-    message = f"Foldline does not serve {asked}. Chat is at POST /v1/chat/completions."
+    message = f"Foldline does not serve {asked}. Chat is at POST /v1/chat/completions; /api/openapi.json lists /api."
     return CallerError(message, code="unknown_endpoint", status=404)
 
 

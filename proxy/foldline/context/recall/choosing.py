@@ -13,9 +13,8 @@ from foldline.history.path import Path
 from foldline.history.records import Checkpoint, Node, Span
 from foldline.wire.dialect import Dialect
 
-_KEEP = 0.15  # Of the room: the latest turns that stay, beyond the last one.
+_KEEP = 0.08  # Of the room: the latest turns that stay, beyond the last one.
 _ENOUGH = 0.6  # Spare room that holds this share of the allowance is not worth breaking the cache for.
-_FAINT = 0.08  # Of the best passage's worth.
 _SURE_HITS = 2  # The best matches go in however long they are, if need be in part.
 _CANDIDATES = 400
 
@@ -39,11 +38,11 @@ class Search:
     def best(self, query: Query, match: Match, among: Scores, tokens: int) -> dict[Span, int]:
         """The passages that are worth the most within `tokens`, the best first, each with about its tokens."""
         ranking, sizes = self.index.rank(query, match), self.index.column("tokens")
-        worth, direct = ranking.worth * among, (ranking.relevance + match.exact) * among
+        worth, direct = ranking.worth * among, (ranking.relevance + match.exact + match.rare) * among
         hits = [at for at in np.argsort(-direct)[:_SURE_HITS].tolist() if direct[at] > 0.7 * direct.max()]
         rest = np.argsort(-worth)[:_CANDIDATES]
         chosen, left = dict[Span, int](), tokens - FRAME_TOKENS
-        for passage in dict.fromkeys([*hits, *rest[worth[rest] > _FAINT * worth.max()].tolist()]):
+        for passage in dict.fromkeys([*hits, *rest[worth[rest] > 0].tolist()]):
             size = int(sizes[passage])
             if passage in hits and size > (most := max(left // (4 if chosen else 2), min(left - LABEL_TOKENS, 60))) > 0:
                 chosen[self._narrowed(passage, match, most / size)] = size = most + LABEL_TOKENS

@@ -25,7 +25,7 @@ _OTHER_LANGUAGES = (
     r"\b(?:qué|cuál(?:es)?|cuándo|dónde|quién|cuánt\w+|cómo|cual|como se|quel(?:le)?s?|quand|où|combien|pourquoi"
     r"|est-ce|comment s|wie|wann|wo|wer|welche\w*|warum|qual|quando|onde|quem|quant[oaie]s?|quale|dove|wat|waar"
     r"|wanneer|hoe|welke|jaki\w*|gdzie|kiedy|как\w*|когда|где|кто|сколько|почему|напомни\w*|hangi|nerede|nedir|neydi"
-    r"|apa|siapa|kapan|berapa|ماذا|متى|أين|كيف)\b|क्या|कब|कहाँ|कौन|什么|什麼|哪|吗|嗎|多少|谁|誰|怎么|怎麼|几[号点个岁]"
+    r"|apa|siapa|kapan|berapa|ماذا|متى|أين|كيف)\b|क्या|कब|कहाँ|कौन|什么|啥|来着|教えて|ลืม|什麼|哪|吗|嗎|多少|谁|誰|怎么|怎麼|几[号点个岁]"
     r"|何|どこ|いつ|どれ|ですか|ますか|っけ|뭐|무엇|어디|언제|누구|얼마|몇|อะไร|ที่ไหน|เมื่อไ|ใคร|เท่าไ"
 )
 _ASKS, _ASKS_ABROAD = re.compile(rf"\b(?=\w)(?:{_ENGLISH})"), re.compile(_OTHER_LANGUAGES)
@@ -33,7 +33,8 @@ _LOOKS_BACK = re.compile(
     r"\b(?:did|was|were|had|has|have (?:i|we)|said|told|ago|before|so far|summar\w+|conversations?)\b"
 )
 _NAMES_THE_PAST = re.compile(
-    r"\b(?:remind me|do you (?:remember|recall)|(?:i|we|you) (?:say|said|tell|told|gave|give|mention\w*|discuss\w*"
+    r"\b(?:remind me|do you (?:remember|recall)|(?<!can )(?<!could )(?:i|we|you) "
+    r"(?:promised|say|said|tell|told|gave|give|mention\w*|discuss\w*"
     r"|talked|decided?|agreed?)|forg[eo]t|earlier|recap|recuerda\w*|dije|rappelle\w*|erinner\w*|gesagt|напомни\w*"
     r"|помнишь)\b|记得|記得|之前|说过|說過|覚えて|っけ|기억"
 )
@@ -52,7 +53,8 @@ _UNMARKED = re.compile(  # In a sentence with no mark at all, these ask unless t
     r"\b(?!(?:know|see|that'?s|it'?s|is|was|of|about|on|at|for|to|with|love|like|do|and|just|exactly|out|me|you) )"
     r"[\w']+ (?=(?:what|which \w+ \w+s|how (?:many|much|long|often|old)) (?!a |an |i |you |we |they )\w)"
 )
-_BARE_WORDS = re.compile(r"[^\W\d]{4,20}(?: [^\W\d]{4,20}){1,3}")  # They may be a search.
+_TWO_WORDS = re.compile(r"[^\W\d]{4}\b.*\b(?:[^\W\d]{4}|\d{5})|\d{5}|[^\x00-\u0dff]{4}")
+_SHORT_WORDS = 22
 _BYTES_A_WORD = 5.5  # In any script, near enough.
 
 
@@ -61,7 +63,18 @@ class Cues(Struct, frozen=True):
     question: str  # The part of that which asks, if any.
     follows_up: bool  # It makes sense only beside the turn before.
     names_the_past: bool
+    own: bool  # It speaks of something of the user's.
+    is_short: bool
     leaning: float  # The log-odds that it needs the past, before any search.
+
+    @property
+    def about(self) -> str:
+        """The part in which an id or a name is the subject, not a passing mention."""
+        return self.text if self.is_short else self.question
+
+    @property
+    def says_something(self) -> bool:
+        return self.is_short and bool(_TWO_WORDS.search(self.text))
 
 
 def cues_in(whole: str) -> Cues:
@@ -78,10 +91,12 @@ def cues_in(whole: str) -> Cues:
         leaning -= 1.2 * bool(_POINTS_NEAR.search(question))
         leaning += 2 if names_the_past else -4.5 * bool(_ADDRESSEE.search(question))
     elif not follows_up:
-        leaning -= 3 if _BARE_WORDS.fullmatch(text) else 5
+        leaning -= 5
     elif _ADDRESSEE.search(text.lower()):
         leaning -= 4.5
-    return Cues(text, question, follows_up, names_the_past, leaning)
+    is_short = words <= _SHORT_WORDS
+    own = bool(_OWN.search(question or (text.lower() if is_short else "")))
+    return Cues(text, question, follows_up, names_the_past, own, is_short, leaning)
 
 
 def _asking_part(sentence: str) -> str:

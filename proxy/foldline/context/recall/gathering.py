@@ -1,6 +1,7 @@
 """Searches a path for what a turn asks about, and fits what it finds into the prompt. It runs on a thread."""
 
 import functools
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from foldline.context.recall import passages
 from foldline.context.recall.choosing import Search, choose, cuts_to_borrow
 from foldline.context.recall.cues import Cues, cues_in
 from foldline.context.recall.index import Index, Query
-from foldline.context.recall.spending import MOST_TOKENS, Purse
+from foldline.context.recall.spending import MOST_TOKENS, Finding, Purse
 from foldline.context.recall.terms import exact_terms_in, words_in
 from foldline.history.describing import Found, moment
 from foldline.history.path import Path
@@ -23,25 +24,26 @@ _ASIDE_WEIGHT = 0.35  # Of the words outside a turn's question.
 _BESIDE_TOOLS = 0.4  # The share of the room that recall may take where tool results will need the rest.
 _RECENT_MESSAGES, _RECENT_SHARE = 2, 0.5
 _MOST_WORDS = 64
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{3,}|\d{5,}")
 _first_index = threading.Lock()
 
 
 def gather(frame: Frame, plan: Plan, base: Checkpoint, whole: Path, cues: Cues, purse: Purse | None) -> Addition | None:
     request, room = newest_step(whole), frame.room
-    query = _query(cues)
-    if cues.follows_up or (cues.question and not query.words):
+    query = query_from(cues)
+    if cues.follows_up:
         before = "\n".join(frame.patron.dialect.view(said.raw).text for said in request_before(whole, request, Fold()))
-        query = _query(cues, cues_in(before))
+        query = query_from(cues, cues_in(before))
     with _searching(frame, whole, request) as search:
         hidden = search.hidden_by(base, base.fold.at)
         if not hidden.any():
             return None
-        match, tokens = search.index.match(query), min(room, MOST_TOKENS)
+        recent = ~hidden & (search.positions >= request - _RECENT_MESSAGES * (not cues.follows_up))
+        match, tokens = search.index.match(query, recent), min(room, MOST_TOKENS)
         if purse:
-            recent = match.coverage[search.positions >= request - _RECENT_MESSAGES * (not cues.follows_up)]
-            coverage = float(match.coverage[hidden].max() - _RECENT_SHARE * recent.max(initial=0))
-            exact = bool(match.exact[hidden].any() and not match.exact[~hidden].any())
-            tokens = purse.allowance(cues, coverage, exact)
+            coverage = match.coverage[hidden].max() - _RECENT_SHARE * match.coverage[recent].max(initial=0)
+            found = Finding(coverage, match.rare[hidden].max(), match.unknown, bool(match.exact[hidden].any()))
+            tokens = purse.allowance(cues, found)
         if frame.patron.instructions is None:
             tokens = min(tokens, int(room * _BESIDE_TOOLS))
         if tokens <= passages.FRAME_TOKENS:
@@ -61,7 +63,7 @@ def place(
     said = functools.cache(lambda position: dialect.view(whole[position].raw).said)
     in_loop = request < newest_step(whole)
     while spans:
-        text, tokens = passages.written(spans, whole.nodes, said, plan.meter)
+        text, tokens = passages.written(spans, whole.nodes, said, plan.meter, frame.state.summary_edition > 0)
         recall = Recall(whole.id_after(request + 1), text, tokens, cut, tuple(spans))
         checkpoint = plan.with_addition(base, request, recall)
         size = size_of(plan.path, checkpoint)
@@ -104,12 +106,12 @@ def _searching(frame: Frame, whole: Path, stop: int) -> Iterator[Search]:
             tree.size_bytes += index.size_bytes - before
 
 
-def _query(*turns: Cues) -> Query:
+def query_from(*turns: Cues) -> Query:
     words: dict[str, float] = {}
     for cues in turns:
         words = dict.fromkeys(words_in(cues.text), _ASIDE_WEIGHT if cues.question else 1) | words
         words |= dict.fromkeys(words_in(cues.question), 1)
     heaviest = sorted(words, key=lambda word: -words[word])[:_MOST_WORDS]
-    return Query(
-        {word: words[word] for word in heaviest}, [term for cues in turns for term in exact_terms_in(cues.text)]
-    )
+    exact = [term for cues in turns for term in exact_terms_in(cues.about)]
+    names = words_in(" ".join(_NAME.findall(turns[0].about)))
+    return Query({word: words[word] for word in heaviest}, exact, names)

@@ -16,7 +16,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from foldline.context.recall import passages
-from foldline.context.recall.terms import exact_terms_in, term_of, words_in
+from foldline.context.recall.terms import exact_terms_in, slips_for, term_of, words_in
 from foldline.context.recall.vectors import DIMENSIONS, has_vector, vectors_of
 from foldline.history.records import Node, Span
 
@@ -29,20 +29,26 @@ _GIST = 0.2
 _NOVELTY = 0.8
 _NEXT, _NEXT_BUT_ONE, _AROUND = 0.4, 0.3, 0.05
 _WORDINESS, _BREVITY, _LEAST_TOKENS = 0.6, 0.5, 80
+_FAINT = 0.1  # Of the best passage's score.
+_FEW = 4
+_CALL_CHARS = 200
 _TERM_BYTES = 200  # What Python spends on a term of the vocabulary.
 
 
 class Query(Struct, frozen=True):
     words: dict[str, float]  # With their weights, up to 1.
     exact: list[str]
+    names: list[str] = []  # Those of the words that stand for one thing, going by how they are written.
 
 
 class Match(Struct, frozen=True):
-    """What the terms of a query found."""
+    """What the terms of a query found. A share is of the query's weight."""
 
     weights: dict[str, float]  # By term, with its rarity.
-    coverage: Scores  # By passage: the share of the query's weight that it holds.
-    exact: Scores  # By passage: whether it holds a rare id or path of the query's.
+    unknown: float  # The share that no passage holds.
+    coverage: Scores  # By passage: the share that it holds,
+    rare: Scores  # and the share in terms that few others hold, and no recent one.
+    exact: Scores  # By passage: whether it holds such a term that is an id, a path or a name.
 
 
 class Ranking(Struct, frozen=True):
@@ -62,6 +68,7 @@ class Index:
         }
         self._postings = {name: array("i") for name in ("passage", "term", "times")}
         self._vocabulary = {"": 0}  # Every passage holds this term, so that none has no postings.
+        self._holders = array("i", [0])  # By term: how many passages hold it.
         self._first_holders = array("i", [0])  # By term, its first passage; a guess after an edit.
         self._unembedded: dict[int, str] = {}
         self._embedded = array("i")  # The term of each row.
@@ -70,21 +77,37 @@ class Index:
 
     @property
     def size_bytes(self) -> int:
-        columns = [*self._passages.values(), *self._postings.values(), self._embedded, self._first_holders]
+        columns = [
+            *self._passages.values(),
+            *self._postings.values(),
+            self._embedded,
+            self._holders,
+            self._first_holders,
+        ]
         numbers = sum(map(len, columns)) + len(self._rows) + len(self._lengths)
         return 4 * numbers + _TERM_BYTES * (len(self._vocabulary) + len(self._ids))
+
+    @property
+    def reach(self) -> int:
+        """How many messages it holds."""
+        return len(self._ids)
 
     def follow(self, nodes: Sequence[Node], said: Callable[[int], str]) -> None:
         """Hold the passages of these messages, from the root on, and no others."""
         shared = min(len(nodes), len(self._ids))
         while shared and self._ids[shared - 1] != nodes[shared - 1].id:
             shared -= 1
+        for term in self._postings["term"][self._firsts[shared][1] :]:
+            self._holders[term] -= 1
         for columns, count in zip((self._passages, self._postings), self._firsts[shared], strict=True):
             for column in columns.values():
                 del column[count:]
         del self._ids[shared:], self._firsts[shared + 1 :]
-        for node in nodes[shared:]:
-            self._add(node, said(node.position))
+        call = ""
+        for node in nodes[max(shared - 1, 0) :]:
+            if node.position >= shared:
+                self._add(node, said(node.position), call if node.message.role == "tool" else "")
+            call = said(node.position)[-_CALL_CHARS:] if len(node.message.calls) == 1 else ""
 
     def column(self, name: str) -> Scores:
         """By passage."""
@@ -93,29 +116,54 @@ class Index:
     def span(self, passage: int) -> Span:
         return Span(*(self._passages[name][passage] for name in ("position", "start", "stop")))
 
-    def match(self, query: Query) -> Match:
-        """A look at the query's own terms alone."""
-        asked: dict[str, float] = dict.fromkeys(query.exact, 1)
-        for word, weight in query.words.items():
-            term = term_of(word)
-            asked[term] = max(weight, asked.get(term, 0))
-        known = {term: self._vocabulary[term] for term in asked if term in self._vocabulary}
-        wanted = np.zeros(len(self._vocabulary), bool)
-        wanted[list(known.values())] = True
-        passage, terms, _ = self._hits(wanted)
-        holders = np.bincount(terms, minlength=len(wanted))
+    def knows_rare(self, query: Query) -> bool:
+        """A glance, which needs no lock."""
+        return any(
+            0 < self._holders[term] <= self._few
+            for term in map(self._vocabulary.get, self._asked(query))
+            if term and term < len(self._holders)
+        )
+
+    def match(self, query: Query, recent: Scores | None = None) -> Match:
+        """A look at the query's own terms alone. `recent` marks the passages that are in the prompt anyway."""
+        asked, holders = self._asked(query), np.array(self._holders)
+        known = {term: at for term in asked if (at := self._vocabulary.get(term)) and holders[at]}
         weights = {
             term: weight * float(self._rarity(holders[known[term]] if term in known else 1))
             for term, weight in asked.items()
         }
-        by_term, rare = np.zeros(len(wanted)), np.zeros(len(wanted))
+        by_term, is_exact = np.zeros((2, len(holders)))
         by_term[list(known.values())] = [weights[term] for term in known]
-        rare[[known[term] for term in query.exact if term in known and holders[known[term]] <= 5]] = 1
+        is_exact[[known[term] for term in (*query.exact, *map(term_of, query.names)) if term in known]] = 1
+        passage, terms, _ = self._hits(by_term > 0)
+        rare = holders <= self._few
+        if recent is not None:
+            rare[terms[recent[passage]]] = False
         whole = sum(weights.values()) + float(self._rarity(1)) / 3  # So that one common word covers little.
-        return Match(weights, self._summed(passage, by_term[terms]) / whole, self._summed(passage, rare[terms]) > 0)
+        return Match(
+            weights,
+            sum(weight for term, weight in weights.items() if term not in known) / whole,
+            self._summed(passage, by_term[terms]) / whole,
+            self._summed(passage, by_term[terms] * rare[terms]) / whole,
+            self._summed(passage, is_exact[terms] * rare[terms]) > 0,
+        )
+
+    @property
+    def _few(self) -> int:
+        return _FEW + len(self._passages["position"]) // 500
+
+    def _asked(self, query: Query) -> dict[str, float]:
+        """By term. A word that no passage holds may be a slip for one that some do."""
+        asked: dict[str, float] = dict.fromkeys(query.exact, 1)
+        for word, weight in query.words.items():
+            term = term_of(word)
+            if term not in self._vocabulary:
+                term = next((other for other in slips_for(term) if other in self._vocabulary), term)
+            asked[term] = max(weight, asked.get(term, 0))
+        return asked
 
     def rank(self, query: Query, match: Match) -> Ranking:
-        holders = np.bincount(self._posted("term"), minlength=len(self._vocabulary))
+        holders = np.array(self._holders)
         rarity = self._rarity(holders.astype(np.float32))
         relevance = self._relevance(query, match, rarity)
         return Ranking(relevance, self._worth(relevance) * (1 + _NOVELTY * self._novelty(rarity * (holders > 1))))
@@ -143,6 +191,7 @@ class Index:
         beside = [np.maximum(padded[10 - step : -10 - step], padded[10 + step : step - 10]) for step in (1, 2)]
         spread = relevance + _NEXT * beside[0] + _NEXT_BUT_ONE * beside[1]
         spread += _AROUND * np.convolve(padded, np.hanning(21), "valid")
+        spread *= spread >= _FAINT * spread.max()
         usual = (np.bincount(role, tokens) + 1) / (np.bincount(role) + 1)
         worth: Scores = spread / usual[role] ** _WORDINESS / (tokens + _LEAST_TOKENS) ** _BREVITY
         return worth
@@ -154,17 +203,22 @@ class Index:
         novelty: Scores = novel / (novel + novel.mean() + 1e-9)
         return novelty
 
-    def _add(self, node: Node, text: str) -> None:
+    def _add(self, node: Node, text: str, call: str) -> None:
+        """The start of a result is found by the words of its `call` too."""
         message, vocabulary, postings = node.message, self._vocabulary, self._postings
         for start, stop in passages.split(text, message.role):
             piece, counts, first = text[start:stop], Counter([0]), len(postings["term"])
-            for word, times in Counter(words_in(piece)).items():
+            found_by = piece if start else f"{call} {piece}"
+            for word, times in Counter(words_in(found_by)).items():
                 if (term := term_of(word)) not in vocabulary and has_vector(word):
                     self._unembedded[len(vocabulary)] = word
                 counts[vocabulary.setdefault(term, len(vocabulary))] += times
             size = counts.total()
-            counts.update(vocabulary.setdefault(term, len(vocabulary)) for term in exact_terms_in(piece))
+            counts.update(vocabulary.setdefault(term, len(vocabulary)) for term in exact_terms_in(found_by))
             self._first_holders.extend([len(self._passages["position"])] * (len(vocabulary) - len(self._first_holders)))
+            self._holders.extend([0] * (len(vocabulary) - len(self._holders)))
+            for held in counts:
+                self._holders[held] += 1
             postings["passage"].extend([len(self._passages["position"])] * len(counts))
             postings["term"].extend(counts)
             postings["times"].extend(counts.values())
@@ -184,7 +238,7 @@ class Index:
             asked, terms = vectors_of(words), np.array(self._embedded)
             rows = np.frombuffer(self._rows, np.float32).reshape(-1, DIMENSIONS)
             sizes = np.linalg.norm(asked, axis=1)
-            weights = np.array([match.weights[term_of(word)] for word in words], np.float32)
+            weights = np.array([match.weights.get(term_of(word), 0) for word in words], np.float32)
             cosines = (rows @ (asked / sizes[:, None]).T).T
             word, row = np.divmod(np.flatnonzero(cosines > _NEAR_FROM), len(terms))
             nearness = _NEAR_WORDS * (cosines[word, row] - _NEAR_FROM) / (1 - _NEAR_FROM)

@@ -17,6 +17,7 @@ _BREAKS = ("\n\n", "\n", ". ", "。", ", ", " ")
 _SENTENCE = re.compile(r".+?(?:[.!?]\s|[。！？\n]|$)", re.DOTALL)
 _OPENING = "[Recalled word for word from earlier in this conversation. It is background, not a new request.]"
 _CLOSING = "[End of recalled passages.]"
+_CORRECTED = "[End of recalled passages. The summary has since been corrected: where they disagree, it is right.]"
 
 
 def split(text: str, role: str) -> Iterator[tuple[int, int]]:
@@ -43,7 +44,9 @@ def narrowed(span: Span, text: str, weights: Callable[[Set[str]], float], chars:
     return Span(span.position, start, min(start + chars, span.stop))
 
 
-def written(spans: list[Span], nodes: list[Node], said: Callable[[int], str], meter: Meter) -> tuple[str, int]:
+def written(
+    spans: list[Span], nodes: list[Node], said: Callable[[int], str], meter: Meter, corrected: bool
+) -> tuple[str, int]:
     """In the order in which they were said, each run behind its date and its message's number; and their tokens.
 
     A passage starts a line, so it counts as it did alone, and the meter remembers that.
@@ -61,7 +64,7 @@ def written(spans: list[Span], nodes: list[Node], said: Callable[[int], str], me
             text[span.start : span.stop],
         ]
         day, last = recorded, span.position
-    pieces.append(f"\n{_CLOSING}")
+    pieces.append(f"\n{_CORRECTED if corrected else _CLOSING}")
     return "".join(pieces), sum(map(meter.count, pieces)) + sum(not words[0].isalnum() for words in pieces[2::2])
 
 

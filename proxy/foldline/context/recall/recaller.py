@@ -11,18 +11,17 @@ from foldline.context.fitting import Addition, Fit, Frame
 from foldline.context.names import names_in
 from foldline.context.plan import Plan
 from foldline.context.prompt import size_of
-from foldline.context.recall.cues import cues_in
+from foldline.context.recall.cues import Cues, cues_in
 from foldline.context.recall.spending import Purse
 from foldline.errors import StoreError
 from foldline.history.conversations import Conversations
 from foldline.history.describing import Found
 from foldline.history.path import Path
 from foldline.history.records import Checkpoint, Recall
+from foldline.history.tree import Tree
 from foldline.settings import RecallMode
 
 T = TypeVar("T")
-
-_SHORT_CHARS = 300  # In a turn this short, an id is what it is about.
 
 
 class Recaller:
@@ -64,8 +63,8 @@ class Recaller:
             return None
         said = (frame.patron.dialect.view(node.message.raw).text for node in path.nodes[request - path.start :])
         cues = cues_in("\n".join(said))
-        about = cues.text if len(cues.text) <= _SHORT_CHARS else cues.question
-        if not (purse is None or purse.may_spend_on(cues) or names_in(about)):
+        looks_back = purse is None or purse.may_spend_on(cues) or names_in(cues.about)
+        if not (looks_back or (cues.says_something and _may_touch(frame.tree, cues, base))):
             return None
 
         def work(whole: Path) -> Addition | None:
@@ -102,6 +101,15 @@ class Recaller:
         if tree.size_bytes != before and frame.conversation.tree is tree:
             self._conversations.keep(frame.conversation)
         return done
+
+
+def _may_touch(tree: Tree, cues: Cues, base: Checkpoint) -> bool:
+    """Whether a remark may share a rare word with what is folded. An index that reaches that far tells at a glance."""
+    if tree.derived is None or tree.derived.reach < max(base.edits, default=base.fold.at):
+        return True
+    from foldline.context.recall.gathering import query_from
+
+    return bool(tree.derived.knows_rare(query_from(cues)))
 
 
 def _kept(frame: Frame, plan: Plan, base: Checkpoint, request: int, recall: Recall) -> Addition | None:

@@ -1,7 +1,9 @@
 """Splits text into the terms that a search compares, in any script."""
 
 import functools
+import string
 import unicodedata
+from collections.abc import Iterator
 
 import regex
 import Stemmer
@@ -14,7 +16,8 @@ _IS_UNSPACED, _HAN = regex.compile(rf"[{_UNSPACED}]"), regex.compile(r"\p{Han}")
 _ACCENT = regex.compile(r"(?<=\p{Latin})\p{M}+")
 _ASCII_BREAKS = {code: " " for code in range(128) if not chr(code).isalnum()}
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
-_LONGEST_CHARS = 40
+_LONGEST_CHARS, _SHORTEST_SLIP = 40, 6
+_NUMBER = regex.compile(r"\d{4,}")
 # In other languages, a common word's low weight does the same job.
 _FILLERS = frozenset(
     """a an the and or but if of to in on at by for with from as is are was were be been being am do does did have has
@@ -42,6 +45,17 @@ def exact_terms_in(text: str) -> list[str]:
     """Ids and paths, whole, and the file names that paths end in. The mark keeps them apart from words."""
     names = [name.casefold() for name in names_in(text)]
     return [f"={name}" for name in (*names, *(name.rpartition("/")[2] for name in names if "/" in name))]
+
+
+def slips_for(term: str) -> Iterator[str]:
+    """What one slip of the fingers would have made into `term`; or, for an id typed with no dash, its number."""
+    if number := _NUMBER.search(term):
+        yield number[0]
+    elif _SHORTEST_SLIP <= len(term) <= 20 and term.isascii():
+        for at in range(1, len(term)):
+            yield term[:at] + term[at + 1 : at + 2] + term[at] + term[at + 2 :]
+            yield from (term[:at] + letter + term[at:] for letter in string.ascii_lowercase)
+            yield term[:at] + term[at + 1 :]
 
 
 @functools.lru_cache(100_000)
