@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test check pins
+.PHONY: run demo test test-clients check pins
 
 run: .venv/.runtime  ## Serve. Flags go in ARGS, as in: make run ARGS="--budget 8000"
 	$(BIN)/foldline serve $(ARGS)
@@ -12,6 +12,9 @@ demo: .venv/.runtime
 test: .venv/.development
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
 
+test-clients: .venv/.development .venv-clients/.installed  ## The agent frameworks, whose pins clash with ours.
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/clients $(ARGS)
+
 check: .venv/.development
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -21,6 +24,7 @@ check: .venv/.development
 pins:  ## Needs uv. ARGS=--upgrade moves to the latest versions.
 	uv pip compile $(PIN) pyproject.toml -o requirements.txt
 	uv pip compile $(PIN) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+	uv pip compile $(PIN) tests/clients/requirements.in -o tests/clients/requirements.txt
 
 PIN = --quiet --universal --python-version 3.11 --no-header --no-annotate $(ARGS)
 
@@ -34,3 +38,8 @@ $(BIN)/python:
 .venv/.development: requirements-dev.txt pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e .
 	touch $@ .venv/.runtime
+
+.venv-clients/.installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@

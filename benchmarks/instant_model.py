@@ -1,36 +1,60 @@
 """A model that answers at once, for timing a proxy. Usage: python -m benchmarks.instant_model PORT"""
 
+import itertools
 import json
+import re
 import sys
 
 import uvloop
 from aiohttp import web
 
+from tests.support.apis import APIS
 from tests.support.model import DONE, completion, event
-from tests.support.talk import words
+from tests.support.talk import assistant, words
 
 CHUNKS = 200
 REPLY = " ".join(["word"] * CHUNKS) + " "
 
-_WHOLE = json.dumps(completion(REPLY)).encode()
-_SUMMARY = json.dumps(completion(words(300))).encode()
-_STREAM = event({"role": "assistant", "content": ""}) + event({"content": "word "}) * CHUNKS + event(finish="stop")
 _USAGE = event(usage={"prompt_tokens": 10, "completion_tokens": CHUNKS, "total_tokens": CHUNKS + 10})
+_SERIAL = b"000000000000"
+_serials = itertools.count()
 
 
-async def answer(request):
-    body = await request.read()
-    ends = (body[:300] + body[-300:]).replace(b" ", b"")
-    if b'"stream":true' in ends:
-        return web.Response(body=_STREAM + _USAGE * (b"include_usage" in ends) + DONE, content_type="text/event-stream")
-    return web.Response(
-        body=_SUMMARY if "X-Foldline-Purpose" in request.headers else _WHOLE, content_type="application/json"
-    )
+def _served(api, text):
+    """A reply, whole and as a stream."""
+    if api.name == "chat":
+        chunks = (
+            event({"role": "assistant", "content": ""}) + event({"content": "word "}) * CHUNKS + event(finish="stop")
+        )
+        return json.dumps(completion(text)).encode(), chunks
+    reply = api.reply(assistant(text), {"messages": []}, 10)
+    field = "output" if api.name == "responses" else "content"
+    reply[field] = reply[field][1:]  # Without its thinking, as in chat.
+    reply = json.loads(re.sub("(?<=_r)[0-9a-f]{12}", _SERIAL.decode(), json.dumps(reply)))
+    return json.dumps(reply).encode(), b"".join(api.events(reply, piece_chars=5))
+
+
+def answerer(api):
+    (whole, stream), (summary, _) = _served(api, REPLY), _served(api, words(300))
+
+    async def answer(request):
+        body = await request.read()
+        ends = (body[:300] + body[-300:]).replace(b" ", b"")
+        served, kind = summary if "X-Foldline-Purpose" in request.headers else whole, "application/json"
+        if b'"stream":true' in ends:
+            served, kind = (
+                stream + (_USAGE * (b"include_usage" in ends) + DONE) * (api.name == "chat"),
+                "text/event-stream",
+            )
+        return web.Response(body=served.replace(_SERIAL, b"%012d" % next(_serials)), content_type=kind)
+
+    return answer
 
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**27)
-    app.router.add_post("/{path:.*}chat/completions", answer)
+    for api in APIS.values():
+        app.router.add_post(f"/{{path:.*}}{api.path[1:]}", answerer(api))
     web.run_app(
         app,
         host="127.0.0.1",

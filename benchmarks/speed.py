@@ -23,6 +23,7 @@ from rich.table import Table
 
 from benchmarks import proxies
 from benchmarks.instant_model import REPLY
+from tests.support.apis import APIS
 from tests.support.processes import RedisServer, free_port
 from tests.support.talk import assistant, user, words
 
@@ -38,11 +39,17 @@ CASES = {
     "new turn, 100 stored": (101, 30, 4, {"resend": False, "budget": 16_000}),
     "new turn, 10,000 stored": (10_001, 120, 1, {"resend": False, "budget": 16_000}),
 }
+CASES |= {
+    f"{name}, {api}": (*CASES[name][:3], {**CASES[name][3], "api": api})
+    for api in ("responses", "messages")
+    for name in ("200", "20k", "200k", "stream")
+}
 _serial = itertools.count()
 
 
 class Conversation:
-    def __init__(self, proxy, messages, stream=False, resend=True, budget=None):
+    def __init__(self, proxy, messages, stream=False, resend=True, budget=None, api="chat"):
+        self._path, self._field = f"/v1{APIS[api].path}", "input" if api == "responses" else "messages"
         self._headers = {"X-Foldline-Budget": str(budget)} if budget else {}
         self._proxy, self._stream, self._resend, self._id = proxy, stream, resend, f"c{next(_serial)}"
         roles = itertools.cycle((user, assistant))
@@ -50,10 +57,8 @@ class Conversation:
 
     async def turn(self):
         self._sent.append(json.dumps(user(words(MESSAGE_TOKENS, next(_serial)))))
-        body = f'{{"model": "m", "stream": {json.dumps(self._stream)}, "messages": [{", ".join(self._sent)}]}}'
-        served = await self._proxy.send(
-            "POST", "/v1/chat/completions", body, id=self._id, key=proxies.KEY, headers=self._headers
-        )
+        body = f'{{"model": "m", "stream": {json.dumps(self._stream)}, "{self._field}": [{", ".join(self._sent)}]}}'
+        served = await self._proxy.send("POST", self._path, body, id=self._id, key=proxies.KEY, headers=self._headers)
         assert served.status == 200, served.raw
         self._sent = [*self._sent, json.dumps(assistant(REPLY))] if self._resend else []
 
@@ -102,7 +107,7 @@ async def main(arguments):
         table.add_row("start to first reply, s", *(f"{proxy.start_s:.2f}" for proxy in started.values()))
         table.add_row("idle memory, MB", *(f"{proxy.memory_mb():.0f}" for proxy in started.values()))
         for case in arguments.case or CASES:
-            takers = {name: proxy for name, proxy in started.items() if "new turn" not in case or "Foldline" in name}
+            takers = {name: proxy for name, proxy in started.items() if "," not in case or "Foldline" in name}
             rounds = [
                 {name: await ms_a_request(proxy, case, redis) for name, proxy in takers.items()} for _ in range(ROUNDS)
             ]

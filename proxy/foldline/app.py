@@ -23,8 +23,10 @@ from foldline.tasks import Background
 from foldline.turn.amending import Amender
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
+from foldline.turn.holdings import Holdings
 from foldline.turn.inspecting import Inspector
 from foldline.turn.loading import Loader
+from foldline.turn.locating import Locator
 from foldline.turn.pipeline import Pipeline
 from foldline.turn.saving import Saver
 from foldline.upstream.catalogue import Catalogue
@@ -33,9 +35,8 @@ from foldline.upstream.routes import Routes
 from foldline.web.api import ConversationsApi
 from foldline.web.edge import Edge
 from foldline.web.models import ModelEndpoints
+from foldline.web.responses_state import ResponsesState
 from foldline.web.site import site
-from foldline.wire.chat import Chat
-from foldline.wire.dialect import Dialect
 
 _SWEEP_S = 60
 _WRITES_GRACE_S = 10
@@ -51,7 +52,7 @@ class Parts:
     pipeline: Pipeline
     inspector: Inspector
     amender: Amender
-    dialects: dict[str, Dialect]
+    holdings: Holdings
     background: Background
 
 
@@ -66,7 +67,6 @@ class Serving:
 async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> AsyncIterator[Parts]:
     """Everything but HTTP. `upstreams` stands in for the real ones."""
     background, meter, routes = Background(), Meter(), Routes(settings)
-    dialects: dict[str, Dialect] = {Chat.name: Chat()}
     async with AsyncExitStack() as stack:
         store = store_at(settings.store_url)
         stack.push_async_callback(store.close)
@@ -90,9 +90,19 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             Forwarder(upstreams, catalogue, fitter, recaller),
             Saver(conversations, fitter, summaries, meter, background),
         )
-        inspector = Inspector(Owners(settings), routes, budgets, fitter, recaller, dialects)
+        inspector = Inspector(Owners(settings), routes, budgets, fitter, recaller)
         amender = Amender(conversations, inspector, fitter)
-        yield Parts(conversations, routes, upstreams, catalogue, pipeline, inspector, amender, dialects, background)
+        yield Parts(
+            conversations,
+            routes,
+            upstreams,
+            catalogue,
+            pipeline,
+            inspector,
+            amender,
+            Holdings(conversations, meter),
+            background,
+        )
 
 
 @asynccontextmanager
@@ -107,10 +117,13 @@ async def serving(settings: Settings) -> AsyncIterator[Serving]:
             await store.check()
         except StoreError as error:
             log.warning("store_unavailable", store=store.label, reason=error.message)
-        models = ModelEndpoints(owners, parts.pipeline, parts.routes, parts.upstreams.direct)
+        models = ModelEndpoints(
+            owners, Locator(parts.conversations), parts.pipeline, parts.routes, parts.upstreams.direct
+        )
         api = ConversationsApi(parts.conversations, parts.inspector, parts.amender, is_loopback(settings.host))
+        held = ResponsesState(parts.conversations, parts.holdings)
         runner = web.AppRunner(
-            site(Edge(settings), owners, models, api.operations, store, parts.dialects[Chat.name]),
+            site(Edge(settings), owners, models, api.operations, held.operations, store),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=settings.stop_grace / 2 or 0.001,  # aiohttp waits this long twice.
@@ -125,7 +138,7 @@ async def serving(settings: Settings) -> AsyncIterator[Serving]:
                 f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
             ) from None
         stack.callback(asyncio.create_task(_sweep(store)).cancel)
-        if settings.upstream == LITELLM or any(model.litellm for model in settings.models):
+        if settings.upstream == LITELLM or any(model.litellm or model.speaks for model in settings.models):
             parts.upstreams.litellm.warm_up()
         yield Serving(runner.addresses[0][1], store.label, admin_key)
 

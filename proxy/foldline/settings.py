@@ -134,6 +134,7 @@ class ModelSettings(_Section):
     name: Name
     upstream: BaseUrl | None = None
     litellm: LitellmSettings | None = None
+    speaks: list[Annotated[Literal["chat", "responses", "messages"], BeforeValidator(_mode)]] = []
     key: Secret | None = None
     headers: dict[str, SecretStr] = {}
     query: dict[str, str] = {}
@@ -149,6 +150,8 @@ class ModelSettings(_Section):
 
     @model_validator(mode="after")
     def _goes_one_way(self) -> Self:
+        if self.speaks and (self.litellm or self.upstream == LITELLM):
+            raise ValueError("speaks goes without litellm, which translates every API")
         if self.litellm and (self.upstream or self.key or self.query):
             raise ValueError("litellm goes without upstream, key and query: use its api_base, api_key and api_version")
         return self

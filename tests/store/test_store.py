@@ -141,3 +141,12 @@ async def test_a_newer_format_and_a_foreign_file_are_refused(redis_server, tmp_p
         with pytest.raises(SetupError, match=reason):
             await store.check()
         await store.close()
+
+
+async def test_an_alias_names_its_latest_log_until_that_is_deleted(store):
+    other, alias = KEY._replace(name="other"), KEY._replace(name="a")
+    await append(store, b"1", aliases=("a", "b"))
+    assert (await store.resolve(alias), await store.resolve(alias._replace(owner="bob"))) == (KEY.name, None)
+    await append(store, b"1", key=other, aliases=("a",))
+    await store.delete(KEY)
+    assert (await store.resolve(alias), await store.resolve(KEY._replace(name="b"))) == ("other", None)

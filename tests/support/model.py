@@ -5,9 +5,11 @@ import inspect
 import json
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 from aiohttp import web
 
+from tests.support.apis import APIS
 from tests.support.strictness import fault_in, prompt_tokens, text_of
 
 
@@ -16,15 +18,17 @@ class Call:
     request: web.Request
     raw: bytes
     body: dict
+    api: object = APIS["chat"]
     cancelled: bool = False
 
     @property
     def headers(self):
         return self.request.headers
 
-    @property
+    @cached_property
     def messages(self):
-        return self.body["messages"]
+        """In chat's form, whatever the API."""
+        return self.api.as_chat(self.body)
 
     @property
     def text(self):
@@ -32,7 +36,7 @@ class Call:
 
     @property
     def tokens(self):
-        return prompt_tokens(self.body)
+        return prompt_tokens({**self.body, "messages": self.messages})
 
 
 def completion(message, finish="stop", prompt=10):
@@ -107,6 +111,7 @@ class Model:
         self.answer = lambda call: f"Reply {len(self.turns)}."
         self.summarise = lambda call: f"Notes {len(self.summaries)}."
         self.pages = {}
+        self.speaks = list(APIS)
         self.window = None
         self.overflow = lambda tokens: error(
             400,
@@ -136,15 +141,16 @@ class Model:
 
     async def _handle(self, request):
         raw = await request.read()
-        if not request.path.endswith("/chat/completions"):
+        api = next((APIS[name] for name in self.speaks if request.path.endswith(APIS[name].path)), None)
+        if api is None or request.path in self.pages:
             self.others.append(call := Call(request, raw, {}))
             page = self.pages.get(request.path)
             page = await _resolved(page, call)
             return page if isinstance(page, web.StreamResponse) else web.json_response(page) if page else error(404)
-        call = Call(request, raw, json.loads(raw))
+        call = Call(request, raw, json.loads(raw), api)
         is_summary = request.headers.get("X-Foldline-Purpose") == "summary"
         (self.summaries if is_summary else self.turns).append(call)
-        if self.strict and (fault := fault_in(call.messages, self.alternation)):
+        if self.strict and (fault := api.fault_in(call.body) or fault_in(call.messages, self.alternation)):
             self.refused.append(fault)
             return error(400, fault)
         tokens = int(call.tokens * self.ratio) if self.strict else 10
@@ -156,6 +162,9 @@ class Model:
             if isinstance(step, web.StreamResponse):
                 return step
             whole = completion(step, prompt=tokens)
+            if api.name != "chat":
+                reply = api.reply(whole["choices"][0]["message"], call.body, tokens)
+                return await streamed(*api.events(reply))(call) if call.body.get("stream") else web.json_response(reply)
             return await _as_stream(whole, call) if call.body.get("stream") else web.json_response(whole)
         except asyncio.CancelledError:
             call.cancelled = True

@@ -97,6 +97,11 @@ class Client:
         async with self.open(*messages, **options) as response:
             return Served(response.status, response.headers, await response.read())
 
+    def post(self, api, body, **options):
+        """A request to an API of `apis`, or to a path."""
+        path = api if isinstance(api, str) else f"/v1{api.path}"
+        return self.send("POST", path, json.dumps({"model": "m", **body}), **options)
+
     async def send(self, method, path, data=None, id=None, key="k", headers=()):
         url = URL(self.origin + path, encoded=True)
         async with self.http.request(method, url, data=data, headers=_headers(id, key, headers)) as response:

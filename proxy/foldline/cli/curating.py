@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from foldline.errors import SetupError
@@ -16,7 +16,6 @@ from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings
 from foldline.store import store_at
 from foldline.store.interface import Key
 from foldline.tasks import Background
-from foldline.wire.chat import Chat
 
 if TYPE_CHECKING:
     from foldline.context.tokens import Meter
@@ -89,7 +88,7 @@ class Curator:
 
     async def import_line(self, line: bytes, owner: str | None) -> bool:
         """False if the store has it already."""
-        name, own_owner, change = archive.from_line(line, partial(self._meter.measure, Chat()), self._meter.count)
+        name, own_owner, change = archive.from_line(line, self._meter.measure, self._meter.count)
         conversation = Conversation(Key(NAMED, owner or own_owner or ANONYMOUS, name))
         if await self._create(conversation, change):
             return True
@@ -124,7 +123,7 @@ class Curator:
 
     async def _create(self, conversation: Conversation, change: Change) -> bool:
         await self._conversations.refresh(conversation)
-        if conversation.tree.cursor.length and not conversation.tree.state.head:  # Only summaries from a failed turn.
+        if conversation.tree.cursor.length and not conversation.tree.state.exists:  # Only summaries from a failed turn.
             await self._conversations.store.delete(conversation.key, conversation.tree.cursor)
             await self._conversations.refresh(conversation)
         await self._conversations.write(

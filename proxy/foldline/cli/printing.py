@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from foldline.history.describing import Details, MessageRow, Overview
-from foldline.wire.chat import Chat
+from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import as_line
+from foldline.wire.message import View
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -40,20 +41,20 @@ def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> Non
         sys.stdout.buffer.writelines(map(as_line, [details, *rows]))
         return
     sizes = f"{details.messages:,} messages, {details.tokens:,} tokens, {len(details.branches)} branches"
+    view = DIALECTS[details.api].view
     sections = [(details.id, f"{details.owner}: {sizes}")]
-    sections += [("instructions", _words(bytes(message))) for message in details.instructions]
+    sections += [("instructions", _words(view(message))) for message in details.instructions]
     sections += [(f"summary of 1 to {summary.covers}", summary.text) for summary in details.summaries[-1:]]
     for row in rows:
-        role = Chat.view(row.message).role + (", interrupted" if row.interrupted else "")
-        sections.append((f"{row.number}. {role}", _words(bytes(row.message))))
+        role = view(row.message).role + (", interrupted" if row.interrupted else "")
+        sections.append((f"{row.number}. {role}", _words(view(row.message))))
     console = Console()
     for title, text in sections:
         console.print(_plain(title), style="bold")
         console.print(_plain(text), end="\n\n")
 
 
-def _words(message: bytes) -> str:
-    view = Chat.view(message)
+def _words(view: View) -> str:
     return "\n".join(filter(None, [view.said, *(f"[{attachment.kind}]" for attachment in view.attachments)]))
 
 

@@ -83,6 +83,8 @@ class CheckpointWriter:
 
     def _quoted(self, pin: Pinned) -> bytes:
         """As part of a user message. A user's own keeps its attachments."""
+        if pin.message.lasting:
+            return pin.message.raw
         label = _PINNED.format(number=pin.position + 1, role=pin.message.role)
         if pin.message.role == "user":
             return self._dialect.user_message(label, [pin.message.raw])

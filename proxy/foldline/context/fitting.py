@@ -28,6 +28,7 @@ class Frame(Struct, frozen=True):
     patron: Patron
     overhead: int  # The instructions and schemas, by our count.
     correction: Correction
+    basis: int = 0  # See Tree.last_signed_on.
 
     @property
     def room(self) -> int:
@@ -63,7 +64,7 @@ class Fitter:
 
     def plan(self, frame: Frame, path: Path) -> Plan:
         most = self._settings.max_messages
-        limits = Limits(frame.room, most, self._settings.keep_messages or (most or 0) // 2)
+        limits = Limits(frame.room, most, self._settings.keep_messages or (most or 0) // 2, frame.basis)
         return Plan(path, limits, frame.tree, frame.state, self._meter, frame.patron.dialect)
 
     async def fit(self, frame: Frame, plan: Plan, deadline: float | None) -> Fit:

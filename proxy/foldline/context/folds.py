@@ -10,6 +10,7 @@ from foldline.context.tokens import Meter
 from foldline.history.path import Path
 from foldline.history.records import Fold, Pinned, Summary
 from foldline.wire.dialect import Dialect
+from foldline.wire.message import Lasting
 
 
 class Folder:
@@ -39,10 +40,24 @@ class Folder:
         """`fold` at a later cut, with nothing said of the messages between. With no `names_tokens`, not even names."""
         path = self._path
         request = () if path[cut].role == "user" else request_before(path, cut, self._present)
-        pinned = (*fold.pinned, *(Pinned(at, path[at]) for at in sorted(self._pins) if fold.at <= at < cut))
+        more = [Pinned(at, path[at]) for at in range(fold.at, cut) if at in self._pins or path[at].lasting]
+        pinned = _still_lasting([*fold.pinned, *more], names_tokens)
         fold, start = replace(fold, at=cut, request=request, pinned=pinned), fold.at
         steps = [path[at] for at in range(start, cut) if path[at].calls or path[at].role == "tool"]
         if names_tokens is None or not steps:
             return fold
         views = (self._dialect.view(step.raw) for step in reversed(steps))
         return replace(fold, names=names.still_useful(views, fold.names, names_tokens, self._meter))
+
+
+def _still_lasting(pinned: list[Pinned], spare_tokens: int | None) -> tuple[Pinned, ...]:
+    """Without compactions that a later one replaces, or the oldest unknown items that `spare_tokens` cannot hold."""
+    kept, spent, compacted = [], 0, False
+    for pin in reversed(pinned):
+        if pin.message.lasting is Lasting.ALWAYS:
+            stays, compacted = not compacted, True
+        else:
+            spent += pin.message.tokens * bool(pin.message.lasting)
+            stays = not pin.message.lasting or spare_tokens is None or spent <= 2 * spare_tokens
+        kept += [pin] * stays
+    return tuple(reversed(kept))

@@ -17,7 +17,7 @@ from foldline.context.prompt import size_of
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
 from foldline.history.records import Checkpoint, Fold, Recall, State, Summary
-from foldline.history.tree import Tree
+from foldline.history.tree import STALE, Tree
 from foldline.wire.dialect import Dialect
 
 # Shares of the room.
@@ -37,6 +37,7 @@ class Limits(Struct, frozen=True):
     room: int  # For the messages, by our count, once the instructions and schemas have theirs.
     max_messages: int | None = None
     keep_messages: int = 0
+    basis: int = 0  # See Tree.last_signed_on.
 
     @property
     def notes_tokens(self) -> int:
@@ -59,7 +60,8 @@ class Plan:
         checkpoints = [c for c in checkpoints if c.fold.at >= self._floor and c.edition == state.edition]
         self.has_checkpoint = bool(checkpoints)
         # Signed thinking is valid only in the prompt that it was written for. Later checkpoints have removed it.
-        signed_at, signed_under = tree.last_signed_on(path) or (-1, 0)
+        signed_at, signed_under = tree.last_signed_on(path, limits.basis) or (-1, 0)
+        self._is_stale = signed_under == STALE
         self.fits_whole = (
             not (path.start or self._floor or signed_under) and path.tokens <= limits.room and self._few_enough(0)
         )
@@ -97,6 +99,10 @@ class Plan:
     def next_checkpoint(self, summaries: list[Summary]) -> Checkpoint | None:
         """One that fits, from masks and the summaries at hand. None if that takes a deeper summary, or cannot be."""
         room, usable = self.limits.room, self._usable(summaries)
+        if self._is_stale and self.fold.at >= self._floor:  # The same prompt, without its signed thinking, may do.
+            masked = [at for at in (self.latest.edits if self.latest else ()) if self.path[at].role == "tool"]
+            if self._fits(checkpoint := self.writer.write(self.fold, max(masked, default=-1) + 1)):
+                return checkpoint
         present = self._fold_from(usable[0]) if usable and usable[0].covers == self.fold.at else self.fold
         deep_enough = self._lean_size(present.at, self._notes_size) <= room * _DEEP_ENOUGH
         deep_enough = deep_enough and self._few_enough(present.at) and present.at >= self._floor
@@ -234,7 +240,7 @@ class Plan:
         return self.limits.names_tokens if uses_tools else 0
 
     def _pinned_before(self, cut: int) -> int:
-        if not self._state.pins:
+        if not (self._state.pins or self.fold.pinned):
             return 0
         later = [self.path[position] for position in self.pins if self.fold.at <= position < cut]
         return sum(message.tokens + _LABEL_TOKENS for message in [*(pin.message for pin in self.fold.pinned), *later])

@@ -86,7 +86,7 @@ class Summaries:
         """A client with no id that slides its own window looks like a new conversation on every request."""
         key = job.conversation.key
         if (
-            key.space == NAMED
+            not job.patron.unnamed
             or job.tree.summaries
             or job.tree.state.turns > 1
             or job.tree.turns_on(job.stretch.path) > 1

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -24,8 +24,9 @@ from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.routes import Route, Routes
 from foldline.upstream.table import Window
-from foldline.wire.chat.messages import without_inline_thinking
-from foldline.wire.dialect import Dialect, Usage
+from foldline.wire.dialect import Dialect, Prompt, Usage
+from foldline.wire.dialects import DIALECTS
+from foldline.wire.meaning import without_inline_thinking
 from foldline.wire.overflow import read_overflow
 
 _FRAME_TOKENS = 60  # What stands around the brief.
@@ -49,6 +50,7 @@ class Patron(Struct, frozen=True):
     dialect: Dialect
     budget: int | None
     instructions: Instructions | None = None  # None: its prompts open with tools, which our calls leave out.
+    unnamed: bool = False  # Its client gave no conversation id.
 
 
 class Stretch(Struct, frozen=True):
@@ -129,7 +131,8 @@ class Summariser:
         checkpoint, instructions = stretch.checkpoint, patron.instructions
         fold = checkpoint.fold if checkpoint else Fold()
         same_notes = (fold.at, fold.summarised, fold.notes) == (start, start, notes) and start >= stretch.path.start
-        if not instructions or not same_notes or self._route(patron)[0] is not patron.route or spent.usages:
+        same_model = self._route(patron)[0] is patron.route and self._dialect(patron) is patron.dialect
+        if not instructions or not same_notes or not same_model or spent.usages:
             return None
         path = stretch.path.up_to(stretch.cut)
         plain = not any(n.message.calls or n.message.signed for n in path.nodes[start - path.start :])
@@ -140,7 +143,7 @@ class Summariser:
         if size + self._fixed_tokens > stretch.room or tokens < _CACHED_TOKENS or instructions.tokens > new:
             return None
         task, wanted = self._task(notes, new, stretch.share)
-        earlier = [*instructions.messages, *lay_out(path, checkpoint, patron.dialect)]
+        earlier = Prompt([*instructions.messages], lay_out(path, checkpoint, patron.dialect))
         written = await self._ask(patron, briefs.as_aside(self._brief(task, wanted)), tokens, wanted, spent, earlier)
         if instructions.messages and _REFUSAL.match(written):  # The client's instructions forbid the task.
             return None
@@ -188,6 +191,11 @@ class Summariser:
         route = self._routes.for_model(self._settings.model) if self._settings.model else patron.route
         return route, patron.sender if route.base == patron.route.base else Sender()
 
+    def _dialect(self, patron: Patron) -> Dialect:
+        """One that the route speaks, so that nothing is translated."""
+        api = self._route(patron)[0].api_for(patron.dialect.name)
+        return patron.dialect if api == patron.dialect.name else DIALECTS[api]
+
     async def _window(self, patron: Patron) -> Window | None:
         return await self._catalogue.window(*self._route(patron), patron.owner)
 
@@ -205,16 +213,17 @@ class Summariser:
         text_tokens: int,
         wanted: int,
         spent: _Spent,
-        earlier: Sequence[bytes] = (),
+        earlier: Prompt | None = None,
     ) -> str:
-        (route, sender), dialect, window = self._route(patron), patron.dialect, await self._window(patron)
+        (route, sender), dialect, window = self._route(patron), self._dialect(patron), await self._window(patron)
+        sender = sender if dialect is patron.dialect else sender.for_another_api()
         tokens = text_tokens + self._fixed_tokens
         limit: int | None = 2 * wanted + _REASONING_TOKENS
         if limit and window and window.shared:
             limit = min(limit, max(window.tokens - int(tokens / _TOKENIZER_MARGIN), wanted))
         if route.model in self._refuse_limits:
             limit = None
-        body = dialect.plain_request(route.model, earlier, text, limit, self._settings.params)
+        body = dialect.plain_request(route.model, earlier or Prompt([], []), text, limit, self._settings.params)
         began = time.monotonic()
         try:
             async with asyncio.timeout(max(_SHORTEST_TIMEOUT_S, 6 * self._settings.deadline)):

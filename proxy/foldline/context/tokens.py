@@ -74,7 +74,7 @@ class Meter:
         view = dialect.view(message)
         attachment_tokens = sum(attachment.tokens for attachment in view.attachments)
         argument_tokens = sum([self.count(call.arguments) for call in view.calls])
-        tokens = _MESSAGE_TOKENS + self.count(view.text) + attachment_tokens + argument_tokens
+        tokens = _MESSAGE_TOKENS + self.count(view.text) + attachment_tokens + argument_tokens + view.hidden_tokens
         if view.unsaid:
             tokens += 1 + self.count(view.unsaid)
         for call in view.calls:
@@ -93,6 +93,7 @@ class Meter:
             view.answers,
             view.signed,
             argument_tokens,
+            view.lasting,
         )
 
     def count_schema(self, schema: Json) -> int:

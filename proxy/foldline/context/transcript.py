@@ -42,7 +42,7 @@ class Transcript:
         message = self._path[position]
         view = self._dialect.view(message.raw)
         text = (
-            self._masker.stub(view.text, position)
+            self._masker.stub(view.text, position) + (view.aside and f"\nuser: {view.aside}")
             if view.role == "tool" and message.tokens > _SHORT_RESULT_TOKENS
             else view.text
         )
@@ -51,5 +51,5 @@ class Transcript:
             f"[calls {call.name}: {self._masker.clip(call.arguments, _ARGUMENTS_TOKENS)}]" for call in view.calls
         ]
         entry = " ".join(filter(None, [f"{view.role}:", text, *extras]))
-        is_plain = text is view.text and not (extras or view.unsaid)
+        is_plain = text is view.text and not (extras or view.unsaid or view.hidden_tokens)
         return entry, message.tokens if is_plain else self._meter.count(entry)

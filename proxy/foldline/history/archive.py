@@ -5,8 +5,9 @@ Checkpoints are left out: the next turn makes one from the summaries, with no mo
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -16,11 +17,15 @@ from foldline.errors import SetupError
 from foldline.history.describing import moment
 from foldline.history.path import WHOLE, Path
 from foldline.history.records import Answer, Change, Entry, Instructions, Node, Pin, Report, State, Summary
+from foldline.history.responses import as_response
 from foldline.history.tree import Tree
 from foldline.store.interface import Key, now_ms
 from foldline.wire import jsontext
+from foldline.wire.dialect import Dialect
+from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import Json, JsonError
 from foldline.wire.message import Message
+from foldline.wire.responses import Responses
 
 _NO_REPORT = Report(0, "full", 0, 0, "none", None)
 
@@ -40,6 +45,13 @@ class _Notes(Struct):
     correction: str = ""
 
 
+class _Response(Struct):
+    ids: Annotated[list[str], Meta(min_length=1)]
+    asked: str
+    tip: str
+    response: dict[str, Any]  # Its `output` is null where that is the messages from `asked` to `tip`.
+
+
 class _Heading(_Run, kw_only=True, omit_defaults=True):
     id: Annotated[str, Meta(min_length=1, max_length=256)] | int
     owner: str | None = None
@@ -48,6 +60,8 @@ class _Heading(_Run, kw_only=True, omit_defaults=True):
     resends: bool = False
     summaries: list[_Notes] = []
     pins: list[str] = []
+    metadata: dict[str, Any] | None = None
+    responses: list[_Response] = []
 
 
 def to_line(key: Key, tree: Tree) -> bytes:
@@ -68,6 +82,7 @@ def to_line(key: Key, tree: Tree) -> bytes:
         "owner": key.owner,
         "user": state.user,
         "model": state.model,
+        "api": state.api,
         "resends": state.resends,
         **_run_fields(tree, head, tree.instructions.messages),
         "branches": branches,
@@ -76,11 +91,44 @@ def to_line(key: Key, tree: Tree) -> bytes:
         ],
         "pins": [pin.id.hex() for pin in state.pins],
     }
+    if state.api == Responses.name:
+        line |= {"metadata": Raw(state.metadata or b"null"), "responses": _responses(tree)}
     return jsontext.as_line(line)
 
 
+def dialect_of(fields: dict[str, Json]) -> Dialect:
+    name = jsontext.loads(fields.get("api", b'"chat"'))
+    if not isinstance(name, str) or name not in DIALECTS:
+        raise SetupError(f"api must be one of {', '.join(DIALECTS)}")
+    return DIALECTS[name]
+
+
+def _responses(tree: Tree) -> list[_Response]:
+    answers = [each for name, each in tree.named_answers.items() if name == each.ids[0] and name not in tree.withdrawn]
+    return [
+        _Response(
+            list(answer.ids),
+            answer.asked.hex(),
+            answer.tip.hex(),
+            as_response(tree, answer) if answer.messages else jsontext.loads(answer.envelope),
+        )
+        for answer in sorted(answers, key=lambda answer: answer.at_ms)
+    ]
+
+
+def _answer_from(tree: Tree, stored: _Response) -> Answer:
+    asked, tip = bytes.fromhex(stored.asked), tree.nodes.get(bytes.fromhex(stored.tip))
+    before = tip
+    while before and before.parent != asked:
+        before = tree.nodes.get(before.parent)
+    if not (tip and before and "output" in stored.response):
+        raise SetupError("a response names messages that are not in the conversation")
+    envelope, interrupted = jsontext.dumps(stored.response), tree.is_interrupted(tip)
+    return Answer(asked, tip.id, 0, "", envelope, _NO_REPORT, tip.at_ms, interrupted, ids=tuple(stored.ids))
+
+
 def from_line(
-    line: bytes, measure: Callable[[Json], Message], count: Callable[[str], int]
+    line: bytes, measure_as: Callable[[Dialect, Json], Message], count: Callable[[str], int]
 ) -> tuple[str, str | None, Change]:
     """The conversation's id and owner, and the commit that creates it. Raises SetupError."""
     try:
@@ -88,8 +136,9 @@ def from_line(
         heading = msgspec.convert(
             jsontext.loads(jsontext.join_fields({**fields, "messages": [], "branches": []})), _Heading
         )
+        measure = partial(measure_as, dialect := dialect_of(fields))
         messages = read_messages(fields, measure)
-        instructions = list(takewhile(lambda message: message.role == "system", messages))
+        instructions = list(takewhile(lambda message: message.role == "system" and not message.lasting, messages))
         if len(instructions) == len(messages):
             raise SetupError("messages must hold a message beside the instructions")
         tree = Tree()
@@ -111,6 +160,7 @@ def from_line(
                         correction=notes.correction,
                     )
                 )
+        entries += [_answer_from(tree, stored) for stored in heading.responses]
         pinned = [tree.nodes[at] for at in map(bytes.fromhex, heading.pins) if at in tree.nodes]
     except JsonError as error:
         raise SetupError(f"the line {error}") from None
@@ -118,7 +168,10 @@ def from_line(
         raise SetupError(str(error)) from None
     times = [node.at_ms for node in tree.nodes.values()]
     state = State(
+        api=dialect.name,
         user=heading.user,
+        signed=any(node.message.signed for node in tree.nodes.values()),
+        metadata=b"" if heading.metadata is None else jsontext.dumps(heading.metadata),
         created_ms=min(times),
         updated_ms=max(times),
         head=head.tip,
@@ -151,7 +204,7 @@ def read_messages(fields: dict[str, Json], measure: Callable[[Json], Message]) -
             name = f"messages[{len(messages)}]"
             messages.append(measure(message))
             # In a file that we did not write, an unknown role is a slip such as "User", not an instruction.
-            foreign = messages[-1].role == "system" and "times" not in fields
+            foreign = messages[-1].role == "system" and "times" not in fields and "api" not in fields
             if foreign and jsontext.loads(message)["role"] not in ("system", "developer"):
                 raise JsonError("must have the role system, developer, user, assistant or tool, in lower case")
     except JsonError as error:

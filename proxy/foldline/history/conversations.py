@@ -4,6 +4,8 @@ Every use starts by asking the store what is new, so a cached tree is never trus
 """
 
 import asyncio
+import hashlib
+import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
@@ -13,16 +15,23 @@ from foldline.errors import CallerError, StoreError, no_such_conversation
 from foldline.history import records
 from foldline.history.lease import Lease
 from foldline.history.recording import check_user
-from foldline.history.records import Change, Entry, State
+from foldline.history.records import Answer, Change, Entry, State
 from foldline.history.tree import Tree
-from foldline.store.interface import Key, Outcome, Store, Write
+from foldline.store.interface import Cursor, Key, Outcome, Store, Write
 from foldline.tasks import Background, off_loop
 
 NAMED, UNNAMED = "named", "unnamed"
 
 _WEEK_MS = 7 * 86_400_000
 _PAGE_ENTRIES = 500
+_ALIASES = 20_000
 _LONGEST_POLL_S = 0.05
+
+
+def minted_id(prefix: str, owner: str, idempotency_key: str = "") -> str:
+    """A retry must find the conversation that its first attempt began."""
+    derived = idempotency_key and hashlib.sha256(f"{owner}\n{idempotency_key}".encode()).hexdigest()[:32]
+    return f"{prefix}_{derived or uuid.uuid4().hex}"
 
 
 class Conversation:
@@ -40,6 +49,7 @@ class Conversations:
         self._background = background
         self._ttl_ms = max(1, round(ttl_s * 1000)) if ttl_s else 0
         self._cache: LRUCache[Key, Conversation] = LRUCache(cache_bytes, lambda cached: cached.tree.size_bytes)
+        self._holders: LRUCache[Key, str] = LRUCache(_ALIASES)
 
     def at(self, key: Key) -> Conversation:
         """As last seen, or blank. `refresh` brings it up to date."""
@@ -133,19 +143,29 @@ class Conversations:
             raise no_such_conversation()
         return Key(NAMED, owners[0], name)
 
+    async def holder_of(self, owner: str, alias: str, likely: str | None = None) -> str | None:
+        """The name of the conversation that has this alias. One that is known to have it saves asking the store."""
+        key = Key(NAMED, owner, alias)
+        for name in filter(None, (likely, self._holders.get(key))):
+            cached = self._cache.get(Key(NAMED, owner, name))
+            if cached and alias in cached.tree.named_answers:
+                return name
+        return await self.store.resolve(key)
+
     async def whole(self, key: Key, user: str | None = None) -> Conversation:
-        """Up to date and with all of its log. Raises CallerError if it has no turn, or is another user's."""
+        """Up to date and with all of its log. Raises CallerError if it does not exist, or is another user's."""
         conversation = self.at(key)
         await self.refresh(conversation)
         check_user(conversation.tree.state, user)
         await self.load_whole(conversation)
-        if not conversation.tree.state.head:
+        if not conversation.tree.state.exists:
             raise no_such_conversation()
         return conversation
 
-    async def delete(self, key: Key) -> bool:
-        deleted = await self.store.delete(key)
-        if conversation := self._cache.pop(key, None):
+    async def delete(self, key: Key, cursor: Cursor | None = None) -> bool:
+        """With `cursor`, only if nothing has been added since."""
+        deleted = await self.store.delete(key, cursor)
+        if (deleted or not cursor) and (conversation := self._cache.pop(key, None)):
             conversation.tree = Tree()
         return deleted
 
@@ -177,9 +197,11 @@ class Conversations:
             records.encode(state),
             cover=records.encode(change.instructions) if change.instructions else None,
             bookmark=state.bookmark,
-            # Until a turn is answered there are only summaries here, which nobody can list or delete.
-            ttl_ms=self._ttl_for(key) if state.head else self._ttl_ms or _WEEK_MS,
-            listed=bool(state.head),
+            ttl_ms=self._ttl_for(key) if state.exists else self._ttl_ms or _WEEK_MS,
+            listed=state.exists,
+            aliases=tuple(
+                [name for entry in change.entries if isinstance(entry, Answer) for name in entry.ids if name]
+            ),
         )
         outcome = await self.store.commit(key, tree.cursor, write, lease.token if lease else b"")
         if outcome is Outcome.LEASE_LOST:
@@ -190,6 +212,8 @@ class Conversations:
             return False
         if lease:
             lease.ended()
+        for alias in write.aliases:
+            self._holders[Key(key.space, key.owner, alias)] = key.name
         tree.add(change.entries, sum(map(len, entries)))
         tree.cursor = tree.cursor._replace(length=tree.cursor.length + len(entries), stamp=write.stamp)
         tree.state, tree.instructions = state, change.instructions or tree.instructions

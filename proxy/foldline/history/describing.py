@@ -16,6 +16,7 @@ class Overview(Struct):
     id: str
     owner: str
     user: str | None
+    api: str
     model: str
     messages: int
     tokens: int
@@ -81,7 +82,16 @@ def moment(at_ms: int) -> datetime:
 def overview(key: Key, state: State) -> Overview:
     created, updated = moment(state.created_ms), moment(state.updated_ms)
     return Overview(
-        key.name, key.owner, state.user, state.model, state.messages, state.tokens, state.turns, created, updated
+        key.name,
+        key.owner,
+        state.user,
+        state.api,
+        state.model,
+        state.messages,
+        state.tokens,
+        state.turns,
+        created,
+        updated,
     )
 
 

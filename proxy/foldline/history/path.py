@@ -10,8 +10,8 @@ from foldline.wire.message import Message
 WHOLE = Base()
 
 
-def child_id(parent: bytes, message: Message) -> bytes:
-    return hashlib.blake2b(parent + message.meaning, digest_size=16).digest()
+def id_after_meaning(parent: bytes, meaning: bytes) -> bytes:
+    return hashlib.blake2b(parent + meaning, digest_size=16).digest()
 
 
 def closing_tokens(calls: Iterable[str]) -> int:
@@ -78,7 +78,7 @@ class Path:
             if closing:
                 _follow_calls(waiting, message)
             tokens = message.tokens + closing_tokens(closes) if closes else message.tokens
-            nodes.append(Node(child_id(parent, message), parent, position, message, tokens, closes))
+            nodes.append(Node(id_after_meaning(parent, message.meaning), parent, position, message, tokens, closes))
             parent = nodes[-1].id
         return Path(self.base, nodes, tuple(waiting))
 

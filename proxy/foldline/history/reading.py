@@ -13,7 +13,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from foldline.errors import malformed
-from foldline.history.path import WHOLE, Path, child_id
+from foldline.history.path import WHOLE, Path, id_after_meaning
 from foldline.history.records import History, Node
 from foldline.history.tree import NotLoadedError, Tree
 from foldline.wire.dialect import Request
@@ -42,8 +42,17 @@ class _Run(NamedTuple):
 class Reader:
     """One reading. Making it is cheap; `read` parses and counts about `work_bytes`."""
 
-    def __init__(self, tree: Tree, request: Request, digests: list[int], told: History | None, narrow: bool) -> None:
-        self._tree, self._request, self._digests, self._told = tree, request, digests, told
+    def __init__(
+        self,
+        tree: Tree,
+        request: Request,
+        digests: list[int],
+        told: History | None,
+        narrow: bool,
+        after: bytes | None = None,
+    ) -> None:
+        """New turns follow `after`, if it is given, in place of the head."""
+        self._tree, self._request, self._digests, self._told, self._after = tree, request, digests, told, after
         state = tree.state
         self._head_base = base = state.base if narrow else WHOLE
         if tree.first > (state.bookmark if narrow else 0):
@@ -93,7 +102,7 @@ class Reader:
                 try:
                     message = measure(self._request.messages[index])
                 except JsonError as error:
-                    raise malformed(f"messages[{len(self._request.instructions) + index}]", str(error)) from None
+                    raise malformed(self._request.name_of(index), str(error)) from None
                 self._tree.learn(message)
             messages.append(message)
         return messages
@@ -104,7 +113,7 @@ class Reader:
         if not self._digests or not (self._told == "full" or len(self._digests) > 1 or state.resends):
             return False
         first = self._messages(0, 1, measure)[0]
-        return child_id(b"", first) == state.root or (state.forked and first.role == "user")
+        return id_after_meaning(b"", first.meaning) == state.root or (state.forked and first.role == "user")
 
     def _full_history(self, own: Path, resend: bool = False) -> Reading:
         self._tree.resent = own
@@ -113,13 +122,15 @@ class Reader:
         return Reading("full", own, spans_turns, _prefill(own, own.end))
 
     def _new_turns(self, own: Path, run: _Run | None = None) -> Reading:
-        head = self._tree.head_path(self._head_base)
+        tree, goes_on = self._tree, self._request.stateful and self._request.stateful.goes_on
+        elsewhere = self._after and self._after != tree.state.head
+        head = tree.path_to(self._after or b"", self._head_base) if elsewhere else tree.head_path(self._head_base)
         if run and run.end < head.end:
             if run.end <= head.start:
                 head = self._tree.head_path(WHOLE)
             head = head.up_to(run.end)
-        if head.end and not own.end:
-            raise malformed("messages", "must hold a new message beside the instructions")
+        if not own.end and bool(head.end) != bool(goes_on):
+            raise malformed(self._request.history_field, "must hold a new message beside the instructions")
         path = head.extended([node.message for node in own.nodes[run.length if run else 0 :]], closing=True)
         return Reading("new", path, prefill=_prefill(path, own.end))
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from foldline.errors import no_such_conversation
+from foldline.errors import CallerError, no_such_conversation
 from foldline.history.path import WHOLE, Path
 from foldline.history.reading import Reading, digest_of
 from foldline.history.records import (
@@ -14,6 +14,7 @@ from foldline.history.records import (
     Correction,
     Entry,
     Instructions,
+    Mark,
     Node,
     Recall,
     State,
@@ -28,6 +29,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     digests: list[int]  # Of the request's messages.
     instructions: Instructions  # The request's own.
     path: Path  # With the reply.
+    reply: list[bytes]
     answer: Answer
     checkpoint: Checkpoint | None
     recall: Recall | None
@@ -42,15 +44,39 @@ def check_user(state: State, user: str | None) -> None:
         raise no_such_conversation()
 
 
+def check_api(state: State, api: str) -> None:
+    if state.exists and state.api != api:
+        message = (
+            f"This conversation was begun through the {state.api} API, and its messages are kept in that form. "
+            f"Carry it on there, or give this {api} request a conversation id of its own."
+        )
+        raise CallerError(message, code="conversation_api_mismatch")
+
+
+def record_edit(tree: Tree, state: State, path: Path, at_ms: int) -> Change:
+    """Make `path` the head, with no turn."""
+    turns, base = tree.turns_on(path), state.base
+    nodes = [replace(node, turn=turns) for node in _new_nodes(tree, path, turns, at_ms)]
+    if not (path.passes(base.id, base.count) and tree.stored_count(path) > base.count):
+        state = replace(state, base=WHOLE, bookmark=0)
+    forked = state.forked or state.root not in (b"", path.root)
+    sizes = {"messages": path.end, "tokens": path.tokens, "turns": turns}
+    state = replace(state, head=path.tip, root=path.root, forked=forked, updated_ms=at_ms, retry=0, **sizes)
+    return Change([*nodes, Mark()], replace(state, metadata=state.metadata or b"{}"))
+
+
 def record_turn(tree: Tree, turn: Answered) -> Change | None:
     """None if another attempt at this turn has been stored meanwhile."""
     state, path, answer = tree.state, turn.path, turn.answer
     check_user(state, turn.user)
+    check_api(state, turn.api)
     twin = tree.keyed_answers.get(answer.idempotency_key)
     if twin and not twin.interrupted and twin.tip != answer.replaces:
         return None
     turns_before = tree.turns_on(turn.reading.path)
     nodes = _new_nodes(tree, path, turns_before, answer.at_ms)
+    if answer.ids and len(nodes) < len(turn.reply):
+        answer = replace(answer, messages=tuple(turn.reply))
     entries: list[Entry] = [*nodes, answer]
     if turn.checkpoint and turn.checkpoint not in tree.checkpoints_on(path):
         entries.append(turn.checkpoint)

@@ -127,6 +127,9 @@ class Answer(_Record, frozen=True, tag=4):
     signed_under: int = 0  # For a reply with signed thinking, the id of its prompt's checkpoint, if it had one.
     recalled_for: bytes = b""  # The anchor of the Recall in its prompt.
     recall_debt: int = 0  # What recall has lately cost on this path beyond its means, in tokens.
+    signed_basis: int = 0  # A digest of the instructions and tools that it was signed under.
+    ids: tuple[str, ...] = ()  # For a stored response: its own, its items', and any other alias of the log.
+    messages: tuple[bytes, ...] = ()  # The reply, where the tree holds an earlier one that means the same.
 
 
 class Mark(_Record, frozen=True, tag=5):
@@ -151,7 +154,13 @@ class Recall(_Record, frozen=True, tag=6):
     spans: tuple[Span, ...]
 
 
-Entry = Node | Summary | Checkpoint | Answer | Mark | Recall
+class Withdrawn(_Record, frozen=True, tag=7):
+    """A stored response has been deleted."""
+
+    id: str
+
+
+Entry = Node | Summary | Checkpoint | Answer | Mark | Recall | Withdrawn
 
 
 class Base(_Record, frozen=True):
@@ -202,6 +211,12 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     pins: tuple[Pin, ...] = ()
     edition: int = 0  # It counts the owner's changes to pins and summaries. Each outdates every checkpoint,
     summary_edition: int = 0  # and each of these every summary.
+    metadata: bytes = b""  # JSON, for a conversation that its owner created before any turn.
+
+    @property
+    def exists(self) -> bool:
+        """Before that, its log may hold summaries, which nobody can list or delete."""
+        return bool(self.head or self.metadata)
 
 
 class Change(Struct, frozen=True):

@@ -10,9 +10,22 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from foldline.history.path import WHOLE, Path
-from foldline.history.records import Answer, Base, Checkpoint, Entry, Instructions, Node, Recall, State, Summary
+from foldline.history.records import (
+    Answer,
+    Base,
+    Checkpoint,
+    Entry,
+    Instructions,
+    Node,
+    Recall,
+    State,
+    Summary,
+    Withdrawn,
+)
 from foldline.store.interface import Cursor
 from foldline.wire.message import Message
+
+STALE = -1
 
 _Anchored = TypeVar("_Anchored", Summary, Checkpoint)
 _COVERS = attrgetter("covers")
@@ -32,6 +45,9 @@ class Tree:
         self.nodes: dict[bytes, Node] = {}
         self.answers: dict[bytes, Answer] = {}  # The latest for each tip.
         self.keyed_answers: dict[str, Answer] = {}
+        self.named_answers: dict[str, Answer] = {}
+        self.withdrawn: set[str] = set()
+        self.items: dict[str, bytes] = {}  # Those that a request has named, by id.
         self.summaries: list[Summary] = []
         self.checkpoints: list[Checkpoint] = []
         self.recalls: dict[bytes, Recall] = {}
@@ -59,6 +75,14 @@ class Tree:
                     self.answers[entry.tip] = entry
                 if (key := entry.idempotency_key) and entry.at_ms >= self.keyed_answers.get(key, entry).at_ms:
                     self.keyed_answers[key] = entry
+                for name in entry.ids:
+                    if later or name not in self.named_answers:
+                        self.named_answers[name] = entry
+                        self.items.pop(name, None)
+                if later and entry.ids:
+                    self.withdrawn.discard(entry.ids[0])  # Some servers use an id again.
+            elif isinstance(entry, Withdrawn) and (later or entry.id not in self.named_answers):
+                self.withdrawn.add(entry.id)
             elif isinstance(entry, Summary):
                 place(self.summaries, entry, key=_COVERS)
             elif isinstance(entry, Checkpoint):
@@ -103,6 +127,13 @@ class Tree:
     def checkpoints_on(self, path: Path) -> list[Checkpoint]:
         return [checkpoint for checkpoint in _on(path, self.checkpoints) if checkpoint.fold.at >= path.start]
 
+    def reply_of(self, answer: Answer) -> list[bytes]:
+        messages, at = list[bytes](), answer.tip
+        while at != answer.asked and not answer.messages:
+            messages.insert(0, self.nodes[at].message.raw)
+            at = self.nodes[at].parent
+        return messages or list(answer.messages)
+
     def last_answer_on(self, path: Path) -> Answer | None:
         """That of the last reply before the path's end."""
         count = path.end - 1
@@ -110,12 +141,18 @@ class Tree:
             count -= 1
         return self.answers.get(path.id_after(max(count, path.start)))
 
-    def last_signed_on(self, path: Path) -> tuple[int, int] | None:
-        """The position of the last signed message, and the id of the checkpoint that it was written under, or 0."""
+    def last_signed_on(self, path: Path, basis: int = 0) -> tuple[int, int] | None:
+        """The position of the last signed message, and the id of the checkpoint that it was written under.
+
+        That is 0 for none, and STALE if the instructions or tools, whose digest is `basis`, have changed since.
+        """
         signed = (node for node in reversed(path.nodes) if node.message.signed)
-        if not self.state.signed or (node := next(signed, None)) is None:
+        if not (self.state.signed or basis == STALE) or (node := next(signed, None)) is None:
             return None
-        if answer := self.answers.get(node.id):
+        answer = self.answers.get(node.id)
+        if basis == STALE or (answer and basis and answer.signed_basis not in (0, basis)):
+            return node.position, STALE
+        if answer:
             return node.position, answer.signed_under
         before = [checkpoint for checkpoint in self.checkpoints_on(path) if checkpoint.covers <= node.position]
         return node.position, before[-1].id if before else 0  # The client has its own version of the reply.

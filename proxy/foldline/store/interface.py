@@ -48,6 +48,7 @@ class Write(Struct, frozen=True):
     bookmark: int = 0
     ttl_ms: int = 0  # 0 keeps the log until it is deleted.
     listed: bool = True
+    aliases: tuple[str, ...] = ()  # More names for the log, within its space and owner. The latest claim to one wins.
     stamp: bytes = field(default_factory=lambda: os.urandom(STAMP_BYTES))
 
 
@@ -89,6 +90,9 @@ class Store(Protocol):
 
     async def owners(self, space: str, name: str) -> list[str]:
         """Who has a listed log of this name."""
+
+    async def resolve(self, alias: Key) -> str | None:
+        """The name of the log that has this alias. The log itself may have gone."""
 
     async def delete(self, key: Key, cursor: Cursor | None = None) -> bool:
         """False if there was no such log, or if it has moved on from `cursor`."""

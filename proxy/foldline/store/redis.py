@@ -41,6 +41,12 @@ def _keys(key: Key) -> tuple[str, str]:
     return f"foldline:{{{tag}}}:log", f"foldline:{{{tag}}}:lease"
 
 
+@functools.lru_cache(4096)
+def _alias_keys(key: Key) -> tuple[str, str]:
+    aliases = f"foldline:{{{_digest(key.space, key.owner)}}}:aliases"
+    return aliases, f"{aliases}:{_digest(key.name)}"
+
+
 def _listing(space: str, owner: str | None) -> str:
     return f"foldline:list:{space}" if owner is None else f"foldline:list:{space}:{_digest(owner)}"
 
@@ -64,6 +70,7 @@ class RedisStore:
         self._open, self._read = script(redis_scripts.OPEN), script(redis_scripts.READ)
         self._commit, self._delete = script(redis_scripts.COMMIT), script(redis_scripts.DELETE)
         self._renew, self._release = script(redis_scripts.RENEW), script(redis_scripts.RELEASE)
+        self._alias, self._unalias = script(redis_scripts.ALIAS), script(redis_scripts.UNALIAS)
         self._listed: TTLCache[Key, bool] = TTLCache(100_000, 3600)
         self._touched: dict[Key, tuple[int, int]] = {}
         self._batch: asyncio.Task[None] | None = None
@@ -90,6 +97,8 @@ class RedisStore:
         announce = write.listed and (cursor.length == 0 or key not in self._listed)
         if announce:
             await self._list({key: place})
+        if write.aliases:  # They are in another slot too, and one that points at nothing does no harm.
+            await self._reach(self._lane.run(self._alias, _alias_keys(key), (key.name, *write.aliases)))
         cover = b"" if write.cover is None else b"+" + write.cover
         values = (*cursor, lease, write.stamp, write.ttl_ms, write.bookmark, write.state, cover, *write.entries)
         outcome = Outcome(await self._run(self._commit, key, values))
@@ -131,6 +140,11 @@ class RedisStore:
         members = await self._reach(self._redis.zrangebylex(_NAMES_KEY, b"[" + prefix, b"(" + prefix + b"\xff"))
         keys = [_key_of(member) for member in members]
         return [key.owner for key, exists in zip(keys, await self._ask_each(keys, "EXISTS"), strict=True) if exists]
+
+    async def resolve(self, alias: Key) -> str | None:
+        await self._ready()
+        name = await self._reach(self._redis.hget(_alias_keys(alias._replace(name=""))[0], alias.name))
+        return str(name.decode()) if name else None
 
     async def delete(self, key: Key, cursor: Cursor | None = None) -> bool:
         await self._ready()
@@ -205,6 +219,8 @@ class RedisStore:
         # A log may have been made under one of these names since it was seen to be gone.
         back = [key for key, ms in zip(keys, await self._ask_each(keys, "PTTL"), strict=True) if ms != -2]
         await self._list(dict.fromkeys(back, (now_ms(), 0)))
+        for key in set(keys).difference(back):
+            await self._reach(self._lane.run(self._unalias, _alias_keys(key), (key.name,)))
 
     async def _list_touched(self) -> None:
         touched, self._touched = self._touched, {}

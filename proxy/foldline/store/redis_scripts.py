@@ -91,3 +91,13 @@ DELETE = _SHARED + "if ARGV[1] == '' or ARGV[1] == stamp then return redis.call(
 RENEW = _SHARED + "if redis.call('GET', lease) == ARGV[1] then hold(ARGV[1]) end"
 
 RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS[2]) end"
+
+# In these two, KEYS[1] is an owner's hash from alias to name, and KEYS[2] the aliases of the log named ARGV[1].
+ALIAS = "for i = 2, #ARGV do redis.call('HSET', KEYS[1], ARGV[i], ARGV[1]) redis.call('SADD', KEYS[2], ARGV[i]) end"
+
+UNALIAS = """
+for _, alias in ipairs(redis.call('SMEMBERS', KEYS[2])) do
+  if redis.call('HGET', KEYS[1], alias) == ARGV[1] then redis.call('HDEL', KEYS[1], alias) end
+end
+redis.call('UNLINK', KEYS[2])
+"""

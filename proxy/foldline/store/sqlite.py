@@ -28,6 +28,9 @@ CREATE TABLE IF NOT EXISTS entries (
 CREATE TABLE IF NOT EXISTS leases (
     space TEXT, owner TEXT, name TEXT, token BLOB NOT NULL, expires_ms INTEGER NOT NULL,
     PRIMARY KEY (space, owner, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS aliases (
+    space TEXT, owner TEXT, name TEXT, log INTEGER NOT NULL, PRIMARY KEY (space, owner, name)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS aliases_by_log ON aliases (log);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -95,6 +98,11 @@ class SqliteStore:
     async def owners(self, space: str, name: str) -> list[str]:
         query = f"SELECT owner FROM logs WHERE space = ? AND name = ? AND +listed_ms IS NOT NULL AND {_IS_LIVE}"
         return await self._run("read", lambda db: [owner for (owner,) in db.execute(query, (space, name, now_ms()))])
+
+    async def resolve(self, alias: Key) -> str | None:
+        query = f"SELECT name FROM logs WHERE id = (SELECT log FROM aliases WHERE {_IS_KEY})"
+        row = await self._run("read", lambda db: db.execute(query, alias).fetchone())
+        return str(row[0]) if row else None
 
     async def delete(self, key: Key, cursor: Cursor | None = None) -> bool:
         def work(db: Connection) -> bool:
@@ -198,6 +206,7 @@ def _release(db: Connection, key: Key, lease: bytes) -> None:
 def _erase(db: Connection, condition: str, values: tuple[object, ...]) -> int:
     erased = db.execute(f"SELECT id FROM logs WHERE {condition}", values).fetchall()
     db.executemany("DELETE FROM entries WHERE log = ?", erased)
+    db.executemany("DELETE FROM aliases WHERE log = ?", erased)
     db.executemany("DELETE FROM logs WHERE id = ?", erased)
     return len(erased)
 
@@ -250,6 +259,9 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
         _erase(db, _IS_KEY, key)  # An expired log may still have the name.
         log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid
     rows = [(log_id, position, write.stamp, data) for position, data in enumerate(write.entries, cursor.length)]
+    if write.aliases:
+        names = [(key.space, key.owner, alias, log_id) for alias in write.aliases]
+        db.executemany("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", names)
     if write.cover is not None:
         rows.append((log_id, _COVER, write.stamp, write.cover))
     db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)

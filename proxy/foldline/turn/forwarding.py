@@ -8,14 +8,15 @@ from foldline.context.prompt import lay_out
 from foldline.context.recall.recaller import Recaller
 from foldline.errors import CallerError
 from foldline.history.records import Correction
+from foldline.history.tree import STALE
 from foldline.turn.budgets import smallest
 from foldline.turn.turn import Turn
 from foldline.upstream.calls import ReadResponse, Response, read_all
 from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.table import Window
-from foldline.wire.jsontext import Json
-from foldline.wire.overflow import Overflow, read_overflow
+from foldline.wire.dialect import Prompt
+from foldline.wire.overflow import Overflow, read_overflow, refuses_signature
 
 
 class Forwarder:
@@ -40,16 +41,26 @@ class Forwarder:
                 overflowed = True
             elif turn.asked_usage and response.status in (400, 422) and turn.ask.dialect.refused_addition(error):
                 usage_refused = True
-            else:
+            elif not (refuses_signature(response.status, error) and await self._drop_thinking(turn)):
                 return ReadResponse(response.status, response.headers, error)
 
+    async def count(self, turn: Turn, endpoint: str) -> Response | None:
+        """The upstream's own count of the prompt, if it gives such counts."""
+        return await self._upstreams.count(turn.route, turn.ask.sender, turn.ask.dialect, endpoint, _body(turn))
+
     async def _call(self, turn: Turn) -> Response:
-        ask, checkpoint = turn.ask, turn.fit.sent
-        prompt: list[Json] | None = None
-        if checkpoint or turn.reading.history == "new":
-            prompt = [*turn.instructions.messages, *lay_out(turn.reading.path, checkpoint, ask.dialect)]
-        body = ask.dialect.join_request(ask.request, prompt, turn.asked_usage)
-        return await self._upstreams.call(turn.route, ask.sender, ask.dialect, body)
+        return await self._upstreams.call(turn.route, turn.ask.sender, turn.ask.dialect, _body(turn))
+
+    async def _drop_thinking(self, turn: Turn) -> bool:
+        """After a refusal of signed thinking. False if it is the client's own doing, or there is none to drop."""
+        frame, path = replace(turn.frame, basis=STALE), turn.reading.path
+        ours = turn.reading.history == "new" or turn.fit.checkpoint or frame.tree.checkpoints
+        if turn.frame.basis == STALE or not (ours and frame.tree.last_signed_on(path, STALE)):
+            return False
+        plan = self._fitter.plan(frame, path)
+        fit = await self._fitter.fit(frame, plan, turn.deadline)
+        turn.frame, turn.fit = frame, await self._recaller.add(frame, plan, fit, turn.ask.recall)
+        return True
 
     async def _fit_again(self, turn: Turn, overflow: Overflow) -> bool:
         """Learn from an overflow error. False if no smaller prompt would help."""
@@ -77,6 +88,13 @@ class Forwarder:
             self._catalogue.learn(turn.route, turn.ask.owner, Window(budget + (limit or 0), shared=bool(limit)))
         turn.budget, turn.frame, turn.fit = budget, frame, await self._recaller.add(frame, plan, fit, turn.ask.recall)
         return True
+
+
+def _body(turn: Turn) -> bytes:
+    ask, checkpoint, prompt = turn.ask, turn.fit.sent, None
+    if checkpoint or turn.reading.history == "new":
+        prompt = Prompt([*turn.instructions.messages], lay_out(turn.reading.path, checkpoint, ask.dialect))
+    return ask.dialect.join_request(ask.request, prompt, turn.asked_usage)
 
 
 def _guess(turn: Turn, refused_tokens: int, had_budget: bool) -> int:

@@ -16,7 +16,7 @@ from foldline.owners import Owners
 from foldline.turn.budgets import Budgets
 from foldline.upstream.calls import Sender
 from foldline.upstream.routes import Routes
-from foldline.wire.dialect import Dialect
+from foldline.wire.dialects import DIALECTS
 
 
 class Context(Struct):
@@ -39,10 +39,9 @@ class Inspector:
         budgets: Budgets,
         fitter: Fitter,
         recaller: Recaller,
-        dialects: dict[str, Dialect],
     ) -> None:
         self._owners, self._routes, self._budgets = owners, routes, budgets
-        self._fitter, self._recaller, self._dialects = fitter, recaller, dialects
+        self._fitter, self._recaller = fitter, recaller
 
     async def context(self, conversation: Conversation) -> Context:
         frame, plan = self.planned(conversation)
@@ -74,7 +73,7 @@ class Inspector:
         tree, state, team = conversation.tree, conversation.tree.state, self._owners.teams.get(conversation.key.owner)
         route = self._routes.for_model(model or state.model)
         budget = state.budget or self._budgets.configured(route, team.budget if team else None)
-        patron = Patron(conversation.key.owner, route, sender or Sender(), self._dialects[state.api], budget)
+        patron = Patron(conversation.key.owner, route, sender or Sender(), DIALECTS[state.api], budget)
         overhead = PRIMER_TOKENS + tree.instructions.tokens + state.schema_tokens
         frame = Frame(conversation, tree, state, patron, overhead, state.correction)
         return frame, self._fitter.plan(frame, tree.path_to(state.head))

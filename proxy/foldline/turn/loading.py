@@ -13,16 +13,19 @@ from foldline.context.tokens import PRIMER_TOKENS, Meter
 from foldline.errors import CallerError, StoreError
 from foldline.history.conversations import NAMED, UNNAMED, Conversation, Conversations
 from foldline.history.reading import Reader, digest_of
-from foldline.history.recording import check_user
+from foldline.history.recording import check_api, check_user
 from foldline.history.records import Answer, Correction
+from foldline.history.responses import response_named
 from foldline.history.tree import NotLoadedError, Tree
 from foldline.store.interface import Key
 from foldline.tasks import off_loop
+from foldline.turn.locating import no_such_response, not_held
 from foldline.turn.overhead import Overheads
-from foldline.turn.turn import Turn
+from foldline.turn.turn import Ask, Turn
+from foldline.wire.dialect import Stateful
+from foldline.wire.responses.requests import inheriting
 
 _OPENING_BYTES = 4000  # About 1,000 tokens.
-_DELIVERY_FIELDS = ("messages", "stream", "stream_options")
 
 
 class Loader:
@@ -32,26 +35,47 @@ class Loader:
         self._opening_messages = max(1, max_messages // 2) if max_messages else None
 
     async def load(self, turn: Turn) -> None:
-        ask = turn.ask
-        turn.own_instructions, turn.schema_tokens = await self._overheads.of(ask)
-        turn.digests = list(map(xxh3_64_intdigest, ask.request.messages))
-        if ask.conversation_id is None:
-            await self._load_unnamed(turn)
-            return
-        turn.conversation = conversation = self._conversations.at(Key(NAMED, ask.owner, ask.conversation_id))
+        turn.digests = list(map(xxh3_64_intdigest, turn.ask.request.messages))
+        turn.own_instructions, turn.schema_tokens = await self._overheads.of(turn.ask)
+        await (self._load_unnamed(turn) if turn.ask.conversation_id is None else self._load_named(turn))
+
+    async def _load_named(self, turn: Turn) -> None:
+        ask, told = turn.ask, turn.ask.request.stateful
+        turn.conversation = conversation = self._conversations.at(Key(NAMED, ask.owner, ask.conversation_id or ""))
         turn.lease = lease = self._conversations.lease_on(conversation)
-        await self._open(turn, with_lease=_looks_like_new_turns(turn))
+        follows_head = not (ask.is_trial or (told and told.previous_id))
+        await self._open(turn, with_lease=follows_head and _looks_like_new_turns(turn))
+        state = conversation.tree.state
+        if ask.from_app and state.exists and state.api != ask.dialect.name:  # Its user has switched providers.
+            turn.ask = replace(ask, conversation_id=f"{ask.conversation_id}/{ask.dialect.name}"[-256:], from_app=False)
+            await self._load_named(turn)
+            return
+        if told and told.goes_on:
+            await self._inherit(turn, told)
         await self._read(turn)
         if turn.store_error:
             if not _is_whole_in_itself(turn):
                 raise turn.store_error
             return
-        if turn.reading.history == "new" and not lease.held:
-            await self._conversations.wait_for_lease(conversation, lease)
-            await self._read(turn)
         if turn.reading.history == "full":
             lease.release()
-        await self._recognise_retry(turn)
+        elif follows_head and not lease.held:
+            await self._conversations.wait_for_lease(conversation, lease)
+            await self._read(turn)
+        turn.to_store = turn.to_store and ask.keeps
+        if not ask.is_trial:
+            await self._recognise_retry(turn)
+
+    async def _inherit(self, turn: Turn, told: Stateful) -> None:
+        if turn.store_error:
+            raise turn.store_error
+        ask, tree = turn.ask, turn.conversation.tree
+        if told.conversation and not tree.state.exists:
+            raise not_held("Conversation", told.conversation, "conversation")
+        check_user(tree.state, ask.user)
+        check_api(tree.state, ask.dialect.name)
+        turn.ask = replace(ask, request=inheriting(ask.request, tree.instructions.messages))
+        turn.own_instructions, _ = await self._overheads.of(turn.ask)
 
     async def _load_unnamed(self, turn: Turn) -> None:
         """A request with no id costs the store nothing until it nears its budget."""
@@ -76,7 +100,9 @@ class Loader:
             if wanted <= 0:
                 break
         opening = array("Q", turn.digests[:count]).tobytes()
-        return hashlib.blake2b(f"{turn.ask.user!r}".encode() + opening, digest_size=16).hexdigest()
+        return hashlib.blake2b(
+            f"{turn.ask.dialect.name} {turn.ask.user!r}".encode() + opening, digest_size=16
+        ).hexdigest()
 
     async def _open(self, turn: Turn, with_lease: bool = False) -> None:
         try:
@@ -104,8 +130,9 @@ class Loader:
         async with turn.conversation.lock:
             tree = turn.conversation.tree
             check_user(tree.state, ask.user)
+            check_api(tree.state, ask.dialect.name)
             told = ask.history if ask.conversation_id else "full"
-            reader = Reader(tree, ask.request, turn.digests, told, narrow)
+            reader = Reader(tree, ask.request, turn.digests, told, narrow, _previous_tip(tree, ask))
             turn.reading = await off_loop(
                 reader.work_bytes, partial(reader.read, partial(self._meter.measure, ask.dialect))
             )
@@ -124,7 +151,8 @@ class Loader:
 
     async def _recognise_retry(self, turn: Turn) -> None:
         ask, fields = turn.ask, turn.ask.request.fields
-        settings = b"".join([name.encode() + text for name, text in fields.items() if name not in _DELIVERY_FIELDS])
+        skipped = (ask.request.history_field, "stream", "stream_options")
+        settings = b"".join([name.encode() + text for name, text in fields.items() if name not in skipped])
         turn.request_digest = digest_of(
             [xxh3_64_intdigest(b"".join([settings, *ask.request.instructions])), *turn.digests]
         )
@@ -158,21 +186,27 @@ class Loader:
 
     def _frame(self, turn: Turn, tree: Tree) -> None:
         ask, own = turn.ask, turn.own_instructions
-        turn.instructions = own if own.messages or turn.reading.history == "full" else tree.instructions
+        complete = turn.reading.history == "full" or (ask.request.stateful and ask.request.stateful.goes_on)
+        turn.instructions = own if own.messages or complete else tree.instructions
         correction = (
             tree.state.correction if tree.state.correction.model == turn.route.model else Correction(turn.route.model)
         )
-        patron = Patron(
-            ask.owner,
-            turn.route,
-            ask.sender,
-            ask.dialect,
-            turn.budget,
-            None if turn.schema_tokens else turn.instructions,
-        )
+        prefix, unnamed = None if turn.schema_tokens else turn.instructions, ask.unnamed or not ask.conversation_id
+        patron = Patron(ask.owner, turn.route, ask.sender, ask.dialect, turn.budget, prefix, unnamed)
         overhead = PRIMER_TOKENS + turn.instructions.tokens + turn.schema_tokens
-        turn.frame = Frame(turn.conversation, tree, tree.state, patron, overhead, correction)
+        # A client that resends its history answers for its own changes of instructions and tools.
+        basis = turn.basis if tree.state.signed and turn.reading.history == "new" else 0
+        turn.frame = Frame(turn.conversation, tree, tree.state, patron, overhead, correction, basis)
         turn.plan = self._fitter.plan(turn.frame, turn.reading.path)
+
+
+def _previous_tip(tree: Tree, ask: Ask) -> bytes | None:
+    name = ask.request.stateful.previous_id if ask.request.stateful else None
+    if name is None:
+        return None
+    if answer := response_named(tree, name):
+        return answer.tip
+    raise no_such_response(name)
 
 
 def _looks_like_new_turns(turn: Turn) -> bool:

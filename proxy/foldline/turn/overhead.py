@@ -20,7 +20,9 @@ class Overheads:
         """The request's instructions, and the tokens of its schemas."""
         request, instruction_tokens, schema_tokens = ask.request, 0, 0
         for index, message in enumerate(request.instructions):
-            instruction_tokens += await self._count(ask, message, f"messages[{index}]", is_message=True)
+            instruction_tokens += await self._count(
+                ask, message, f"messages[{index}]" if request.first_index else "The instructions", is_message=True
+            )
         for name, schema in request.schemas.items():
             schema_tokens += await self._count(ask, schema, name, is_message=False)
         return Instructions(tuple(map(bytes, request.instructions)), instruction_tokens), schema_tokens

@@ -9,7 +9,7 @@ from foldline.context.recall.recaller import Recaller
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.loading import Loader
-from foldline.turn.relaying import relay, replay
+from foldline.turn.relaying import relay, relay_count, replay
 from foldline.turn.saving import Saver
 from foldline.turn.turn import Ask, Sink, Turn
 from foldline.upstream.routes import Routes
@@ -48,6 +48,15 @@ class Pipeline:
             await relay(turn, response, self._saver, sink)
         finally:
             self._saver.finish(turn)
+
+    async def count(self, ask: Ask, sink: Sink, endpoint: str) -> None:
+        """Answer with the size of the prompt that `ask` would get now. No model is called, and nothing is stored."""
+        turn = Turn(ask, self._routes.for_model(ask.request.model))
+        turn.budget, turn.deadline = await self._budgets.of(ask, turn.route), None
+        await self._loader.load(turn)
+        fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+        turn.fit = await self._recaller.add(turn.frame, turn.plan, fit, ask.recall)
+        await relay_count(turn, await self._forwarder.count(turn, endpoint), sink)
 
 
 def _note(turn: Turn, sink: Sink) -> None:

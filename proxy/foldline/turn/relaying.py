@@ -8,6 +8,7 @@ from foldline.turn.saving import Saver
 from foldline.turn.turn import Sink, Turn, report_headers
 from foldline.upstream.calls import Response, broken_off, read_all
 from foldline.wire.dialect import StreamReader, Usage
+from foldline.wire.jsontext import dumps
 
 
 async def relay(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
@@ -20,14 +21,22 @@ async def relay(turn: Turn, response: Response, saver: Saver, sink: Sink) -> Non
         response.close()
 
 
+async def relay_count(turn: Turn, response: Response | None, sink: Sink) -> None:
+    """The upstream's count or, where it gives none, our own."""
+    headers = report_headers(turn.report)
+    if response:
+        sink.send(response.status, response.headers + headers, await read_all(response))
+    else:
+        kind = {"object": "response.input_tokens"} if turn.ask.request.stateful else {}
+        body = dumps({**kind, "input_tokens": turn.report.prompt_tokens})
+        sink.send(200, [("Content-Type", "application/json"), *headers], body)
+
+
 def replay(turn: Turn, sink: Sink) -> None:
     """Answer a retry from the history."""
     assert turn.replay
-    answer, request, nodes = turn.replay, turn.ask.request, turn.frame.tree.nodes
-    messages, at = list[bytes](), answer.tip
-    while at != answer.asked:
-        messages.insert(0, nodes[at].message.raw)
-        at = nodes[at].parent
+    answer, request = turn.replay, turn.ask.request
+    messages = turn.frame.tree.reply_of(answer)
     kind = ("Content-Type", "text/event-stream" if request.stream else "application/json")
     headers = [kind, ("X-Foldline-Replayed", "true"), *report_headers(answer.report)]
     sink.note(replayed=True, turn=answer.report.turn)
@@ -37,6 +46,7 @@ def replay(turn: Turn, sink: Sink) -> None:
 async def _relay_body(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
     body, report, stored = await read_all(response), turn.report, not turn.store_error
     if response.status == 200:
+        body = turn.ask.dialect.restored(turn.ask.request, body)
         reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
         stored = await saver.save(turn, reply)
         _note(sink, reply.usage if reply else None, stored)

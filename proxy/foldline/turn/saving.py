@@ -16,6 +16,7 @@ from foldline.history.records import Answer, Change, Checkpoint, Correction, Mar
 from foldline.history.tree import Tree
 from foldline.store.interface import now_ms
 from foldline.tasks import Background, off_loop
+from foldline.turn.locating import resend_alias
 from foldline.turn.turn import Turn
 from foldline.wire.dialect import Reply, Usage
 from foldline.wire.jsontext import JsonError
@@ -99,6 +100,7 @@ class Saver:
             digests=turn.digests,
             instructions=turn.own_instructions,
             path=path,
+            reply=reply.messages,
             answer=Answer(
                 asked.tip,
                 path.tip,
@@ -112,6 +114,8 @@ class Saver:
                 signed_under=checkpoint.id if signed and checkpoint else 0,
                 recalled_for=addition.recall.anchor if addition else b"",
                 recall_debt=turn.fit.recall_debt,
+                signed_basis=turn.basis if signed else 0,
+                ids=_ids(turn, reply, path),
             ),
             checkpoint=checkpoint,
             recall=addition.recall if addition else None,
@@ -131,10 +135,23 @@ class Saver:
                 )
             return False  # It was deleted meanwhile, and stays deleted.
         turn.saved_tip = path.tip
-        if ask.conversation_id is None and report.turn == 2:
+        if frame.patron.unnamed and report.turn == 2:
             self._summaries.reused(ask.owner)
-        self._fitter.prepare(frame if correction == frame.correction else replace(frame, correction=correction), path)
+        self._fitter.prepare(replace(frame, correction=correction, basis=0), path)
         return True
+
+
+def _ids(turn: Turn, reply: Reply, path: Path) -> tuple[str, ...]:
+    """The names by which later requests will look for this reply."""
+    ask = turn.ask
+    if not (ask.request.stateful and ask.request.stateful.stores):
+        return ()
+    if not ask.unnamed:
+        return reply.ids
+    said = next((node.message for node in reversed(path.nodes) if node.message.role == "assistant"), None)
+    is_first = not any(node.message.role == "assistant" for node in turn.reading.path.nodes)
+    meanings = [said.meaning if said else b"", *[b""] * is_first]
+    return (*reply.ids, *(resend_alias(ask.user, path.root, meaning) for meaning in meanings))
 
 
 def _correction(turn: Turn, usage: Usage | None) -> Correction:

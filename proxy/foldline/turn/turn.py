@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from foldline.context.budget import corrected
 from foldline.context.fitting import Fit, Frame
@@ -35,6 +36,10 @@ class Ask(Struct, frozen=True):
     recall: RecallMode | None = None
     idempotency_key: str = ""
     attempt: int | None = None  # As the client counts them, from 0.
+    from_app: bool = False  # The conversation id is from an app's own header.
+    unnamed: bool = False  # It is one of our own making, for a stored response.
+    keeps: bool = True  # False: it reads a conversation, and adds nothing to it.
+    is_trial: bool = False  # It only counts, so it waits for nothing.
 
 
 class Sink(Protocol):
@@ -86,6 +91,11 @@ class Turn:
     @property
     def prefill(self) -> bytes | None:
         return self.reading.prefill.raw if self.reading.prefill else None
+
+    @property
+    def basis(self) -> int:
+        """What signed thinking depends on beside the messages."""
+        return xxh3_64_intdigest(b"".join([*self.instructions.messages, *self.ask.request.schemas.values()]))
 
     @cached_property
     def report(self) -> Report:

@@ -9,12 +9,25 @@ from foldline.errors import UpstreamError
 Headers = list[tuple[str, str]]
 
 
+def without_scheme(value: str) -> str:
+    scheme, _, rest = value.strip().partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else value.strip()
+
+
 class Sender(Struct, frozen=True):
     """What a caller's request adds to a call. It goes only to the upstream of the model that the caller asked for."""
 
     key_headers: Headers = []  # Empty for team and admin keys.
     headers: Headers = []
     query: str = ""
+
+    @property
+    def key(self) -> str:
+        return next((key for _, value in self.key_headers if (key := without_scheme(value))), "")
+
+    def for_another_api(self) -> "Sender":
+        """With the key in the header that every API takes, and nothing that belongs to the client's own."""
+        return Sender([("authorization", f"Bearer {self.key}")] if self.key else [])
 
     def __repr__(self) -> str:
         return "Sender(…)"

@@ -7,6 +7,8 @@ from foldline.upstream.routes import Route
 from foldline.upstream.through_litellm import LitellmClient
 from foldline.wire.dialect import Dialect
 
+_ANTHROPIC_VERSION = "2023-06-01"  # For a call whose client named none.
+
 
 class Upstreams:
     def __init__(self, background: Background) -> None:
@@ -16,12 +18,32 @@ class Upstreams:
     async def call(self, route: Route, sender: Sender, dialect: Dialect, body: bytes, purpose: str = "") -> Response:
         """`purpose` marks a call as our own."""
         ours = [("x-foldline-purpose", purpose)] if purpose else []
-        if route.litellm:
-            return await self.litellm.send(route, body, ours)
-        headers = [header for header in sender.headers if header[0] != "content-type"]
-        sender = Sender(sender.key_headers, [*headers, *ours, ("content-type", "application/json")], sender.query)
-        return await self.direct.send(route, sender, dialect.endpoint, body)
+        if not route.is_direct_for(dialect.name):
+            return await self.litellm.send(route, sender, dialect, body, ours)
+        return await self.direct.send(route, _for_json(route, sender, dialect, ours), dialect.endpoint, body)
+
+    async def count(
+        self, route: Route, sender: Sender, dialect: Dialect, endpoint: str, body: bytes
+    ) -> Response | None:
+        """None if the route cannot count a request of this API."""
+        if not route.is_direct_for(dialect.name):
+            return None
+        response = await self.direct.send(route, _for_json(route, sender, dialect, []), endpoint, body)
+        if response.status in (404, 405, 501):
+            response.close()
+            return None
+        return response
 
     async def close(self) -> None:
         await self.direct.close()
         await self.litellm.close()
+
+
+def _for_json(route: Route, sender: Sender, dialect: Dialect, more: list[tuple[str, str]]) -> Sender:
+    headers = [header for header in sender.headers if header[0] != "content-type"]
+    if dialect.name == "messages":
+        if route.key:
+            headers.append(("x-api-key", route.key))
+        if "anthropic-version" not in dict(headers):
+            headers.append(("anthropic-version", _ANTHROPIC_VERSION))
+    return Sender(sender.key_headers, [*headers, *more, ("content-type", "application/json")], sender.query)

@@ -82,7 +82,7 @@ def _timeout(silence_s: float) -> aiohttp.ClientTimeout:
 @functools.lru_cache(1024)
 def _url(route: Route, path: str, query: str) -> URL:
     if not path.startswith("/"):
-        if route.names_deployments and route.model and not path.startswith("models"):
+        if route.names_deployments and route.model and not path.startswith(("models", "responses")):
             path = f"deployments/{quote(route.model, safe='').replace('..', '%2E%2E')}/{path}"
         path = f"{route.base.raw_path.rstrip('/')}/{path}"
     url = URL.build(

@@ -3,7 +3,7 @@
 import functools
 import re
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from yarl import URL
 
@@ -24,6 +24,17 @@ class Route:
     budget: int | None
     window: int | None
     proxy: str | None
+    speaks: tuple[str, ...]  # Empty: whichever API the client used.
+    key: str | None = field(repr=False)
+
+    def is_direct_for(self, api: str) -> bool:
+        return not self.litellm and (not self.speaks or api in self.speaks)
+
+    def api_for(self, api: str) -> str:
+        """The API that the upstream gets, for a client of this one. litellm's own is chat."""
+        if self.is_direct_for(api):
+            return api
+        return "chat" if self.litellm or "chat" in self.speaks else self.speaks[0]
 
     @property
     def names_deployments(self) -> bool:
@@ -63,7 +74,18 @@ class Routes:
         holds_key = bool(litellm) or any(name in headers for name in KEY_HEADERS)
         timeout_s = entry.timeout or settings.timeout
         return Route(
-            model, base, litellm, headers, entry.query, holds_key, timeout_s, entry.budget, entry.window, _proxy(base)
+            model,
+            base,
+            litellm,
+            headers,
+            entry.query,
+            holds_key,
+            timeout_s,
+            entry.budget,
+            entry.window,
+            _proxy(base),
+            tuple(entry.speaks),
+            key.get_secret_value() if key else None,
         )
 
 

@@ -1,39 +1,24 @@
-"""Reaches every other provider through litellm, and turns its objects back into a chat completion's bytes."""
+"""Reaches every other provider through litellm, and any upstream that does not speak the client's API."""
 
 import asyncio
 import importlib
 import logging
 import os
-from itertools import takewhile
 from typing import Any
 
-from foldline.errors import UpstreamError
+from foldline.errors import CallerError, UpstreamError
 from foldline.tasks import Background
-from foldline.upstream.calls import Headers, ReadResponse, Response, broken_off, silent
+from foldline.upstream.calls import Headers, ReadResponse, Response, Sender, broken_off, silent
+from foldline.upstream.litellm_calls import CALLS, LitellmCall
 from foldline.upstream.routes import Route
-from foldline.wire import sse
-from foldline.wire.chat.messages import THINKING_PARTS
-from foldline.wire.jsontext import dumps, loads
+from foldline.wire.dialect import Dialect
+from foldline.wire.jsontext import loads
 
-# litellm takes its own controls (base_url, api_key, mock_response, ...) in the same keywords as a request's fields.
-_ALLOWED_FIELDS = frozenset(
-    {"messages", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format"}
-    | {"stream", "stream_options", "n", "stop", "max_tokens", "max_completion_tokens", "seed", "user", "prediction"}
-    | {
-        "temperature",
-        "top_p",
-        "top_k",
-        "frequency_penalty",
-        "presence_penalty",
-        "logit_bias",
-        "logprobs",
-        "top_logprobs",
-    }
-    | {"reasoning_effort", "thinking", "verbosity", "modalities", "audio", "service_tier", "web_search_options"}
-    | {"prompt_cache_key", "safety_identifier"}
-)
+# What makes litellm speak each API to a base URL.
+_PROVIDERS = {"chat": "hosted_vllm/", "responses": "openai/", "messages": "anthropic/"}
 # Without these, importing litellm downloads tables and reads a .env file.
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+_NO_KEY = "no-key"
 _JSON: Headers = [("Content-Type", "application/json")]
 
 
@@ -48,45 +33,45 @@ class LitellmClient:
             self._importing = asyncio.ensure_future(asyncio.to_thread(_import))
         return self._importing
 
-    async def send(self, route: Route, body: bytes, headers: Headers) -> Response:
-        assert route.litellm
-        litellm = await asyncio.shield(self.warm_up())
-        fields = {name: value for name, value in loads(body).items() if name in _ALLOWED_FIELDS and value is not None}
-        target = route.litellm
-        if "claude" in target.model.lower() and b'"cache_control"' not in body:
-            _mark_for_cache(fields["messages"], one_off=bool(headers))
+    async def send(self, route: Route, sender: Sender, dialect: Dialect, body: bytes, ours: Headers) -> Response:
+        litellm, call = await asyncio.shield(self.warm_up()), CALLS[dialect.name]()
+        allowed, target = call.allowed.split(), _target(route, sender, dialect.name)
+        fields = {name: value for name, value in loads(body).items() if name in allowed and value is not None}
+        betas = [header for header in sender.headers if header[0] == "anthropic-beta"]
+        headers = {name: value for name, value in route.headers.items() if name != "authorization" or not route.key}
+        controls = {
+            "extra_headers": {**dict(betas + ours), **headers} or None,
+            "timeout": route.timeout_s,
+            "max_retries": 0,
+        }
+        # Claude caches only up to a marker.
+        marks_cache = "claude" in target["model"].lower() and b'"cache_control"' not in body
         try:
-            reply = await litellm.acompletion(
-                **fields,
-                model=target.model,
-                api_key=target.api_key.get_secret_value() if target.api_key else None,
-                api_base=target.api_base,
-                api_version=target.api_version,
-                extra_headers={**dict(headers), **route.headers} or None,
-                timeout=route.timeout_s,
-                max_retries=0,
-            )
+            reply = await call.start(litellm, fields | target | controls, marks_cache, bool(ours))
             if not fields.get("stream"):
-                return ReadResponse(200, _JSON, dumps(reply.model_dump(mode="json", warnings=False)))
-            return _Stream(
-                reply, await anext(reply), route, self._background
-            )  # Some refusals come with the first chunk.
+                return ReadResponse(200, _JSON, call.body(reply))
+            first = await anext(reply)  # Some refusals come with the first chunk.
+            return _Stream(call, reply, first, route, self._background)
         except Exception as error:  # litellm raises many types, its providers' own among them.
-            return _refusal(litellm, error, route)
+            return _refusal(litellm, error, route, dialect, target["api_key"])
 
     async def close(self) -> None:
         if self._importing and self._importing.done() and not self._importing.exception():
             await self._importing.result().close_litellm_async_clients()
 
 
-def _mark_for_cache(messages: list[dict[str, Any]], one_off: bool) -> None:
-    """Claude caches only up to a marker. The last message but one gets one too, as the last may hold recalled text."""
-    instructions = len(list(takewhile(lambda message: message["role"] in ("system", "developer"), messages)))
-    for at in {instructions - 1, len(messages) - 2, len(messages) - 1 - one_off}:
-        if at >= 0 and (content := messages[at].get("content")):
-            last = content[-1] if isinstance(content, list) and messages[at]["role"] != "tool" else messages[at]
-            if isinstance(last, dict) and last.get("type") not in THINKING_PARTS:
-                last["cache_control"] = {"type": "ephemeral"}
+def _target(route: Route, sender: Sender, api: str) -> dict[str, Any]:
+    if told := route.litellm:
+        key = told.api_key.get_secret_value() if told.api_key else None
+        return {"model": told.model, "api_key": key, "api_base": told.api_base, "api_version": told.api_version}
+    spoken = route.api_for(api)
+    return {
+        "model": _PROVIDERS[spoken] + "responses/" * ((api, spoken) == ("chat", "responses")) + route.model,
+        "api_base": str(route.base / "messages" if spoken == "messages" else route.base),
+        # With no key, litellm would send the one in the environment.
+        "api_key": route.key or ("" if route.holds_key else sender.key) or _NO_KEY,
+        **({"use_chat_completions_api": True} if (api, spoken) == ("responses", "chat") else {}),
+    }
 
 
 def _import() -> Any:
@@ -97,7 +82,7 @@ def _import() -> Any:
     return litellm
 
 
-def _refusal(litellm: Any, error: Exception, route: Route) -> Response:
+def _refusal(litellm: Any, error: Exception, route: Route, dialect: Dialect, key: str | None) -> Response:
     if isinstance(error, litellm.Timeout):
         raise silent(route.timeout_s) from None
     status = getattr(error, "status_code", None)
@@ -105,13 +90,10 @@ def _refusal(litellm: Any, error: Exception, route: Route) -> Response:
         message = f"litellm could not get a reply for {route.model} ({type(error).__name__})."
         raise UpstreamError(f"{message} Run `foldline doctor`.", code="upstream_unreachable") from None
     message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
-    if route.litellm and route.litellm.api_key:
-        message = message.replace(route.litellm.api_key.get_secret_value(), "[key]")
-    code = "context_length_exceeded" if isinstance(error, litellm.ContextWindowExceededError) else None
-    kind = "invalid_request_error" if status < 500 else "upstream_error"
-    return ReadResponse(
-        status, _JSON, dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})
-    )
+    code = "context_length_exceeded" if isinstance(error, litellm.ContextWindowExceededError) else "upstream_refused"
+    message = message.replace(key, "[key]") if key and len(key) > 6 else message
+    refusal = (CallerError if status < 500 else UpstreamError)(message, code=code, status=status)
+    return ReadResponse(status, _JSON, dialect.error_body(refusal))
 
 
 def _could_not_connect(error: BaseException | None) -> bool:
@@ -124,8 +106,9 @@ class _Stream:
     status = 200
     is_stream = True
 
-    def __init__(self, chunks: Any, first: Any, route: Route, background: Background) -> None:
+    def __init__(self, call: LitellmCall, chunks: Any, first: Any, route: Route, background: Background) -> None:
         self.headers: Headers = [("Content-Type", "text/event-stream")]
+        self._call = call
         self._chunks = chunks
         self._first = first
         self._route = route
@@ -144,12 +127,9 @@ class _Stream:
             raise broken_off() from None
         if chunk is None:
             self._ended = True
-            return sse.event(b"[DONE]")
-        # When a provider's stream just stops, litellm makes up a last chunk that calls it complete.
-        told = self._chunks.received_finish_reason or self._chunks.intermittent_finish_reason
-        if not told and any(choice.finish_reason for choice in chunk.choices):
-            raise broken_off()
-        return sse.event(dumps(chunk.model_dump(mode="json", exclude_none=True, warnings=False)))
+            return self._call.closing
+        return self._call.event(chunk, self._chunks)
 
     def close(self) -> None:
-        self._background.start(self._chunks.aclose())
+        if close := getattr(self._chunks, "aclose", None):
+            self._background.start(close())

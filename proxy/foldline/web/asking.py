@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-import uuid
 from typing import TypeVar, get_args
 
 from aiohttp import web
 
 from foldline.errors import malformed
+from foldline.history.conversations import minted_id
 from foldline.history.records import History
 from foldline.settings import RecallMode
 from foldline.turn.turn import Ask
@@ -25,6 +25,7 @@ _APP_HEADERS = (
     ("x-openwebui-chat-id", ""),
     ("x-session-id", ""),
     ("x-session-affinity", ""),
+    ("x-opencode-session", ""),
 )
 # What a client sends when it has no value. Taken as an id, it would merge unrelated conversations.
 _UNFILLED = re.compile(r"|null|undefined|None|\{\{.*\}\}|\$\{.*\}")
@@ -36,11 +37,12 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
     headers = http.headers
     idempotency_key = text_header(http, "Idempotency-Key") or ""
     conversation_id, history = text_header(http, "X-Conversation-Id"), _choice(http, "X-Foldline-History", _HISTORIES)
+    from_app = False
     if conversation_id == "new":
-        conversation_id = _minted(caller.owner, idempotency_key)
+        conversation_id = minted_id("conv", caller.owner, idempotency_key)
     elif conversation_id is None and (conversation_id := _from_app(http)):
-        history = history or "full"
-    if history == "new" and conversation_id is None:
+        history, from_app = history or "full", history != "new"
+    if history == "new" and conversation_id is None and not (request.stateful and request.stateful.goes_on):
         raise malformed("X-Conversation-Id", "is needed with X-Foldline-History: new")
     budget = _number(headers.get("X-Foldline-Budget"))
     if not budget and "X-Foldline-Budget" in headers:
@@ -56,8 +58,9 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
         history,
         budget,
         _choice(http, "X-Foldline-Recall", _RECALL_MODES),
-        idempotency_key if conversation_id else "",
+        idempotency_key if conversation_id or (request.stateful and request.stateful.stores) else "",
         _number(headers.get("x-stainless-retry-count")),
+        from_app,
     )
 
 
@@ -101,14 +104,6 @@ def _from_app(http: web.Request) -> str | None:
             value = f"{value}/{subagent}" if subagent else value
             return value if len(value) <= _LONGEST else hashlib.sha256(value.encode()).hexdigest()
     return None
-
-
-def _minted(owner: str, idempotency_key: str) -> str:
-    """A retry must find the conversation that its first attempt began."""
-    seed = (
-        hashlib.sha256(f"{owner}\n{idempotency_key}".encode()).hexdigest()[:32] if idempotency_key else uuid.uuid4().hex
-    )
-    return f"conv_{seed}"
 
 
 def _number(text: str | None) -> int | None:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from foldline.errors import CallerError
 from foldline.owners import Owners
 from foldline.settings import ADMIN, KEY_HEADERS
-from foldline.upstream.calls import Sender
+from foldline.upstream.calls import Sender, without_scheme
 from foldline.upstream.direct import HOP_HEADERS
 
 _KEPT_HERE = HOP_HEADERS | {
@@ -38,7 +38,7 @@ def identify(request: web.Request, owners: Owners) -> Caller:
             headers.append((name, value))
     if len(key_headers) > 1:
         key_headers.sort(key=lambda header: KEY_HEADERS.index(header[0]))
-    keys = [key for _, value in key_headers if (key := _without_scheme(value))]
+    keys = [key for _, value in key_headers if (key := without_scheme(value))]
     # Some SDKs fill two key headers, one of them with a placeholder.
     owner = next(filter(None, map(owners.named, keys)), None)
     if owner:
@@ -52,8 +52,3 @@ def identify(request: web.Request, owners: Owners) -> Caller:
     return Caller(
         owner or owners.of(" ".join(dict.fromkeys(keys))), sender, team is not None, team.budget if team else None
     )
-
-
-def _without_scheme(value: str) -> str:
-    scheme, _, rest = value.strip().partition(" ")
-    return rest.strip() if scheme.lower() == "bearer" else value.strip()

@@ -3,9 +3,13 @@
 import re
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from foldline.errors import CallerError
 from foldline.owners import Owners
+from foldline.turn.locating import Locator
 from foldline.turn.pipeline import Pipeline
+from foldline.turn.turn import Ask
 from foldline.upstream.direct import DirectClient
 from foldline.upstream.routes import Route, Routes
 from foldline.web.asking import ask_from
@@ -14,6 +18,9 @@ from foldline.web.exchange import Exchange
 from foldline.wire import jsontext
 from foldline.wire.jsontext import JsonError
 
+COUNT_ENDPOINTS = {"responses": "responses/input_tokens", "messages": "messages/count_tokens"}
+
+_OURS = re.compile(r"chat/completions|messages(/count_tokens)?|(responses|conversations)(/.*)?", re.IGNORECASE)
 # With the proxy's key, anything that the provider stores (files, batches, voices) would be shared between teams.
 _STATELESS = re.compile(
     r"(GET|HEAD) models(/.+)?"
@@ -23,30 +30,37 @@ _FORM_MODEL = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n)*\r\n([ -~]{1,512}
 
 
 class ModelEndpoints:
-    def __init__(self, owners: Owners, pipeline: Pipeline, routes: Routes, client: DirectClient) -> None:
-        self._owners, self._pipeline, self._routes, self._client = owners, pipeline, routes, client
+    def __init__(
+        self, owners: Owners, locator: Locator, pipeline: Pipeline, routes: Routes, client: DirectClient
+    ) -> None:
+        self._owners, self._locator, self._pipeline = owners, locator, pipeline
+        self._routes, self._client = routes, client
 
     async def turn(self, exchange: Exchange) -> None:
+        ask = await self._ask(exchange)
+        if ask.conversation_id:
+            exchange.headers.append(("X-Conversation-Id", ask.conversation_id))
+        await self._pipeline.run(ask, exchange)
+
+    async def count(self, exchange: Exchange) -> None:
+        ask = replace(await self._ask(exchange), is_trial=True)
+        await self._pipeline.count(ask, exchange, COUNT_ENDPOINTS[ask.dialect.name])
+
+    async def _ask(self, exchange: Exchange) -> Ask:
         http = exchange.request
         caller = identify(http, self._owners)
         exchange.note(owner=caller.owner)
         request = exchange.dialect.split_request(await exchange.body(), http.match_info.get("deployment"))
-        ask = ask_from(http, caller, exchange.dialect, request)
+        ask = await self._locator.locate(ask_from(http, caller, exchange.dialect, request))
         exchange.note(model=request.model, conversation=ask.conversation_id, stream=request.stream)
-        if ask.conversation_id:
-            exchange.headers.append(("X-Conversation-Id", ask.conversation_id))
-        await self._pipeline.run(ask, exchange)
+        return ask
 
     async def pass_through(self, exchange: Exchange) -> None:
         http, path = exchange.request, exchange.request.match_info["path"]
         caller = identify(http, self._owners)
         exchange.note(owner=caller.owner)
         # An upstream may read such a path as another one, and so as a turn that no budget has checked.
-        if (
-            re.search(r"(^|/)\.{0,2}(/|$)|[\\%;]", path)
-            or path.lower() == exchange.dialect.endpoint
-            or "Upgrade" in http.headers
-        ):
+        if re.search(r"(^|/)\.{0,2}(/|$)|[\\%;]", path) or _OURS.fullmatch(path) or "Upgrade" in http.headers:
             raise not_found(exchange)
         body = await exchange.body()
         route = self._routes.for_model(_model_in(path, body))
@@ -71,13 +85,13 @@ class ModelEndpoints:
 def not_found(exchange: Exchange) -> CallerError:
     request = exchange.request
     asked = f"{request.method} {request.rel_url.raw_path[:200]!a}"
-    message = f"Foldline does not serve {asked}. Chat is at POST /v1/chat/completions; /api/openapi.json lists /api."
+    message = f"Foldline does not serve {asked}. Turns go to POST /v1/chat/completions, /v1/responses or /v1/messages."
     return CallerError(message, code="unknown_endpoint", status=404)
 
 
 def _check_passable(route: Route, method: str, path: str) -> None:
     if route.litellm:
-        message = "This model goes through litellm, which serves chat alone. Give it an `upstream` to pass this on."
+        message = "This model goes through litellm, which serves turns alone. Give it an `upstream` to pass this on."
         raise CallerError(message, code="not_passed_through", status=404)
     if route.holds_key and not _STATELESS.fullmatch(f"{method} {path}"):
         message = "With the proxy's own key, only models, embeddings, moderations, audio and images are passed through."

@@ -1,4 +1,4 @@
-"""What every operation of /api shares. Each is declared once, for both the router and the OpenAPI description."""
+"""What the operations on stored state share. Each is declared once, for the router and for any OpenAPI description."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -24,6 +24,10 @@ _MOST_ROWS = 100_000
 class Listing(Struct, Generic[T]):
     data: list[T]
     has_more: bool
+
+
+class Stream(Struct, frozen=True):
+    events: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +73,7 @@ class Operation:
     method: str
     path: str
     run: Callable[[Call], Awaitable[object]]  # Its docstring is its summary.
-    returns: Any
+    returns: Any = None
     parameters: tuple[str, ...] = ()
     takes: Any = None
 
@@ -78,12 +82,16 @@ class Operation:
         exchange.note(owner=caller.owner)
         if self.takes:
             try:
-                body = msgspec.convert(loads(await exchange.body()), self.takes)
+                body = msgspec.convert(loads(await exchange.body() or b"{}"), self.takes)
             except JsonError as error:
                 raise CallerError(f"The request body {error}.", code="invalid_value") from None
             except msgspec.ValidationError as error:
                 raise CallerError(f"The request body is wrong: {error}.", code="invalid_value") from None
-        exchange.send_json(dumps(await self.run(Call(exchange.request, caller, body))))
+        answer = await self.run(Call(exchange.request, caller, body))
+        if isinstance(answer, Stream):
+            exchange.send(200, [("Content-Type", "text/event-stream")], answer.events)
+        else:
+            exchange.send_json(dumps(answer))
 
 
 def listing(rows: list[T], offset: int, limit: int) -> Listing[T]:

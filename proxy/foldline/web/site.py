@@ -1,5 +1,6 @@
 """Every URL that Foldline answers."""
 
+import re
 from functools import partial
 
 from aiohttp import web
@@ -10,18 +11,24 @@ from foldline.store.interface import Store
 from foldline.web import openapi
 from foldline.web.edge import Edge
 from foldline.web.exchange import Exchange
-from foldline.web.models import ModelEndpoints, not_found
+from foldline.web.models import COUNT_ENDPOINTS, ModelEndpoints, not_found
 from foldline.web.operations import Operation
-from foldline.wire.dialect import Dialect
+from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import dumps
 
 # Azure's SDKs put /openai in front, and the older ones the model too.
-_CHAT_PREFIXES = ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/v1/deployments/{deployment}")
+_PREFIXES = {
+    "chat": ("/v1", "/openai/v1", "/openai/deployments/{deployment}", "/v1/deployments/{deployment}"),
+    "responses": ("/v1", "/openai/v1", "/openai"),
+    "messages": ("/v1",),
+}
 
 
 def site(
-    edge: Edge, owners: Owners, models: ModelEndpoints, operations: list[Operation], store: Store, chat: Dialect
+    edge: Edge, owners: Owners, models: ModelEndpoints, own: list[Operation], held: list[Operation], store: Store
 ) -> web.Application:
+    """`own` are the operations of /api, and `held` those of the Responses API."""
+
     async def healthy(exchange: Exchange) -> None:
         exchange.send_json(b'{"status":"ok"}')
 
@@ -33,23 +40,23 @@ def site(
         await healthy(exchange)
 
     async def description(exchange: Exchange) -> None:
-        exchange.send_json(dumps(openapi.describe(operations)))
+        exchange.send_json(dumps(openapi.describe(own)))
 
     async def unknown(exchange: Exchange) -> None:
         raise not_found(exchange)
 
-    app = web.Application()
+    app, chat = web.Application(), DIALECTS["chat"]
     add = app.router.add_route
-    for prefix in _CHAT_PREFIXES:
-        add("POST", f"{prefix}/{chat.endpoint}", edge.around(models.turn, chat))
+    for name, dialect in DIALECTS.items():
+        for prefix in _PREFIXES[name]:
+            add("POST", f"{prefix}/{dialect.endpoint}", edge.around(models.turn, dialect))
+            if name in COUNT_ENDPOINTS:
+                add("POST", f"{prefix}/{COUNT_ENDPOINTS[name]}", edge.around(models.count, dialect))
+    for prefix, operations in [("", own), *((prefix, held) for prefix in _PREFIXES["responses"])]:
+        for operation in operations:
+            path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", operation.path)  # aiohttp's own pattern leaves out braces.
+            add(operation.method, prefix + path, edge.around(partial(operation.serve, owners), chat))
     add("*", "/v1/{path:.*}", edge.around(models.pass_through, chat))
-    for operation in operations:
-        # aiohttp's own pattern for a name leaves out braces.
-        add(
-            operation.method,
-            operation.path.replace("{id}", "{id:[^/]+}"),
-            edge.around(partial(operation.serve, owners), chat),
-        )
     app.router.add_get("/api/openapi.json", edge.around(description, chat))
     app.router.add_get("/healthz", edge.around(healthy, chat, quiet=True))
     app.router.add_get("/readyz", edge.around(ready, chat, quiet=True))

@@ -1,13 +1,26 @@
 """What the pipeline needs from a model API. Each API has one adapter, and the pipeline knows no other detail of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from foldline.errors import RequestError
 from foldline.wire.jsontext import Json
 from foldline.wire.message import View
+
+
+class Stateful(Struct, frozen=True):
+    """What a request says of state that its API's server keeps. Foldline keeps it instead."""
+
+    stores: bool
+    previous_id: str | None
+    conversation: str | None
+    references: dict[int, str]  # Items that are given by id alone, by their place in the input.
+
+    @property
+    def goes_on(self) -> bool:
+        return bool(self.previous_id or self.conversation)
 
 
 class Request(Struct, frozen=True):
@@ -23,6 +36,18 @@ class Request(Struct, frozen=True):
     wants_usage: bool = False
     reply_limit: int | None = None
     choices: int = 1
+    stateful: Stateful | None = None
+    history_field: str = "messages"
+    first_index: int = 0  # Of `messages` in that field.
+
+    def name_of(self, index: int) -> str:
+        """For an error in one of `messages`."""
+        return self.history_field if self.stateful else f"{self.history_field}[{self.first_index + index}]"
+
+
+class Prompt(NamedTuple):
+    instructions: list[Json]
+    messages: list[bytes]
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -36,6 +61,7 @@ class Reply(Struct, frozen=True):
     envelope: bytes  # The rest of the response, from which `replay` rebuilds it.
     usage: Usage | None = None
     cut_off: bool = False
+    ids: tuple[str, ...] = ()  # By which later requests may name it: its own, then its items'.
 
 
 class Events(Struct, frozen=True):
@@ -70,11 +96,11 @@ class Dialect(Protocol):
     def view(self, message: Json) -> View:
         """Raises JsonError."""
 
-    def join_request(self, request: Request, prompt: list[Json] | None, ask_usage: bool) -> bytes:
+    def join_request(self, request: Request, prompt: Prompt | None, ask_usage: bool) -> bytes:
         """`request` with `prompt` for its instructions and messages, or with its own if that is None."""
 
     def plain_request(
-        self, model: str, earlier: Sequence[bytes], text: str, limit: int | None, params: Mapping[str, Any]
+        self, model: str, earlier: Prompt, text: str, limit: int | None, params: Mapping[str, Any]
     ) -> bytes:
         """A call of our own that says `text` after the `earlier` prompt, with no field of any client's."""
 
@@ -83,6 +109,9 @@ class Dialect(Protocol):
 
     def read_reply(self, body: bytes, prefill: bytes | None = None) -> Reply | None:
         """None if `body` holds no reply. The history gets a prefill and its continuation as one message."""
+
+    def restored(self, request: Request, body: bytes) -> bytes:
+        """A reply, with whatever it would have repeated from the fields that were kept from the upstream."""
 
     def read_stream(self, request: Request, prefill: bytes | None, hide_usage: bool) -> StreamReader: ...
 

@@ -6,7 +6,7 @@ JavaScript clients that cut an emoji in half send a lone surrogate escape, which
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -15,6 +15,7 @@ MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
 
 Json = bytes | Raw
+T = TypeVar("T")
 
 dumps = msgspec.json.Encoder().encode
 dumps_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -54,6 +55,11 @@ def fields(text: Json) -> dict[str, Json]:
 def items(text: Json) -> list[Json]:
     found, mended = _decode(_items, text, "must be an array")
     return _unmended(found, mended, text) if mended else found
+
+
+def typed(decoder: msgspec.json.Decoder[T], text: Json, wrong_type: str) -> T:
+    found: T = _decode(decoder, text, wrong_type)[0]
+    return found
 
 
 def join_fields(pieces: Mapping[str, Json | list[Json]]) -> bytes:

@@ -1,10 +1,19 @@
 """A message stays the JSON that it arrived as. These are the two thin views of it that the rest of Foldline uses."""
 
+import enum
 from typing import Literal
 
 from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Lasting(enum.IntEnum):
+    """Whether a message must stay in every prompt as it is, since no summary can stand for it."""
+
+    NO = 0
+    IF_ROOM = 1  # Of a type that we do not know.
+    ALWAYS = 2  # A provider's own compaction, until a later one replaces it.
 
 
 class Call(Struct, frozen=True):
@@ -29,6 +38,9 @@ class View(Struct, frozen=True):
     attachments: tuple[Attachment, ...] = ()
     unsaid: str = ""  # Text that takes room in a prompt without being part of the meaning, such as reasoning.
     signed: bool = False  # It holds thinking that is valid only after the very prompt that produced it.
+    aside: str = ""  # The part of a tool message's text that the user wrote.
+    hidden_tokens: int = 0  # An estimate for what is encrypted.
+    lasting: Lasting = Lasting.NO
 
     @property
     def said(self) -> str:
@@ -50,3 +62,4 @@ class Message(Struct, frozen=True, array_like=True, gc=False):
     answers: tuple[str, ...] = ()
     signed: bool = False
     argument_tokens: int = 0
+    lasting: Lasting = Lasting.NO

@@ -1,4 +1,4 @@
-"""Recognises "the prompt is too long" in each provider's words, and the numbers that it gives away."""
+"""Recognises "the prompt is too long" in each provider's words, with its numbers; and a refusal of signed thinking."""
 
 import re
 from typing import NamedTuple
@@ -31,6 +31,12 @@ def read_overflow(status: int, body: bytes) -> Overflow | None:
     if status not in (400, 413, 422, 500) or not _SAYS_SO.search(text):
         return None
     return Overflow(_number(_WINDOW, text), _number(_PROMPT, text))
+
+
+def refuses_signature(status: int, body: bytes) -> bool:
+    return status == 400 and (
+        b"bound to a different conversation" in body or (b"signature" in body and b"thinking" in body)
+    )
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int | None:

@@ -1,13 +1,22 @@
 """Server-sent events, split on CR and LF alone and kept byte for byte."""
 
-from foldline.errors import UpstreamError
-from foldline.wire.jsontext import MAX_BYTES
+import re
+from collections.abc import Mapping
+from typing import Any
 
+from foldline.errors import UpstreamError
+from foldline.wire.jsontext import MAX_BYTES, dumps
+
+_USUAL_EVENT = re.compile(rb"(?m)^((?:event: .*+\n)?data: (.*+)\n\n)")
 _BLANK = (b"\n", b"\r\n", b"\r")
 
 
 def event(data: bytes) -> bytes:
     return b"data: " + data + b"\n\n"
+
+
+def typed_event(value: Mapping[str, Any]) -> bytes:
+    return b"event: %b\n%b" % (str(value.get("type")).encode(), event(dumps(value)))
 
 
 class Splitter:
@@ -22,11 +31,11 @@ class Splitter:
         if data and b"\n" not in data and b"\r" not in data:
             return []
         text = bytes(self._pending)
-        if text.endswith(b"\n\n") and text.startswith(b"data: ") and b"\r" not in text:
-            payloads = text[6:-2].split(b"\n\ndata: ")
-            if text.count(b"\n") == 2 * len(payloads):  # The usual form: whole events of one line each.
+        if text.endswith(b"\n\n") and b"\r" not in text:
+            usual = _USUAL_EVENT.findall(text)
+            if sum([len(whole) for whole, _ in usual]) == len(text):
                 self._pending.clear()
-                return [(b"data: %b\n\n" % payload, payload.strip()) for payload in payloads]
+                return usual
         events: list[tuple[bytes, bytes]] = []
         lines: list[bytes] = []
         start = end = 0

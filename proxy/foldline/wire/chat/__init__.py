@@ -22,3 +22,7 @@ class Chat:
     error_body = staticmethod(replies.error_body)
     error_event = staticmethod(replies.error_event)
     read_stream = staticmethod(streams.read_stream)
+
+    @staticmethod
+    def restored(request: object, body: bytes) -> bytes:
+        return body

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from foldline.errors import RequestError
-from foldline.wire import sse
-from foldline.wire.chat.messages import parts
+from foldline.wire import bodies, content, sse
 from foldline.wire.dialect import Reply, Request, Usage
 from foldline.wire.jsontext import JsonError, dumps, loads
+from foldline.wire.meaning import is_json
 
 
 def read_reply(body: bytes, prefill: bytes | None = None) -> Reply | None:
@@ -37,12 +37,7 @@ def reply_from(completion: Any, prefill: bytes | None) -> Reply | None:
 
 
 def read_usage(usage: object) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    details = usage.get("prompt_tokens_details")
-    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
-    counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
-    return Usage(*(count if isinstance(count, int) and 0 < count < 2**40 else 0 for count in counts))
+    return bodies.openai_usage(usage, "prompt_tokens", "completion_tokens")
 
 
 def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> bytes:
@@ -67,7 +62,7 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
 
 
 def error_body(error: RequestError) -> bytes:
-    return dumps({"error": {"message": error.message, "type": error.type, "param": error.param, "code": error.code}})
+    return dumps(bodies.openai_error(error))
 
 
 def error_event(error: RequestError) -> bytes:
@@ -84,21 +79,11 @@ def _fit_to_send_back(served: dict[str, Any], ending: object, prefill: bytes | N
         if kept.get("content") is None and not (kept.get("function_call") or kept.get("audio") or kept.get("refusal")):
             kept["content"] = ""
     if prefill and (begun := loads(prefill).get("content")):
-        rest = kept.get("content") or ""
-        if isinstance(begun, str) and isinstance(rest, str):
-            kept["content"] = rest if rest.startswith(begun) else begun + rest  # Some servers repeat the prefill.
-        else:
-            kept["content"] = parts(begun) + parts(rest or None)
+        kept["content"] = content.continued(begun, kept.get("content") or "")
     return kept
 
 
 def _is_half(call: Any, cut_off: bool) -> bool:
     function = call.get("function") if isinstance(call, dict) else None
     arguments = function.get("arguments") if isinstance(function, dict) else None
-    if not isinstance(arguments, str) or not (arguments or cut_off):
-        return False
-    try:
-        loads(arguments.encode())
-    except JsonError:
-        return True
-    return False
+    return isinstance(arguments, str) and bool(arguments or cut_off) and not is_json(arguments)

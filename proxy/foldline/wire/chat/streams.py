@@ -81,7 +81,7 @@ class _ChatStream:
 
     def _read(self, payload: bytes, whole: bool) -> bool:
         """Take in one event's data, and say whether the client is to get the event."""
-        if payload == b"[DONE]":
+        if payload.strip() == b"[DONE]":
             self.finished = self.finished or (bool(self._messages) and not self.failed)
             return True
         try:
