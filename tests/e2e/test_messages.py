@@ -139,6 +139,9 @@ async def test_count_tokens_counts_the_fitted_prompt_and_stores_nothing(serve, m
     proxy, body = await serve(budget=1500), {"messages": [*chat(40), user("next")]}
     own = await proxy.post("/v1/messages/count_tokens", body, id="c")
     assert 100 < own.json["input_tokens"] <= 1500
+    assert (await proxy.post("/v1/messages/count_tokens", {"messages": [user(words(5000))]})).json[
+        "input_tokens"
+    ] > 5000
     model.pages["/v1/messages/count_tokens"] = lambda call: {"input_tokens": len(json.loads(call.raw)["messages"])}
     assert 0 < (await proxy.post("/v1/messages/count_tokens", body, id="c")).json["input_tokens"] < 30
     assert (await proxy.listed(), model.turns, model.summaries) == ([], [], [])
@@ -183,5 +186,7 @@ async def test_another_api_on_the_same_id_is_told_why_unless_an_app_chose_the_id
     await proxy.say(user("one"))
     refused = await say(proxy, user("two"))
     assert (refused.status, "through the chat API" in refused.error["message"]) == (400, True)
-    assert (await say(proxy, user("one"), id=None, headers={"X-Session-Id": "c"})).status == 200
+    assert (await say(proxy, user("one"), id=None, headers={"X-Session-Id": "c"})).headers[
+        "X-Conversation-Id"
+    ] == "c/messages"
     assert (sorted(await proxy.listed()), len(await proxy.history())) == (["c", "c/messages"], 2)

@@ -215,7 +215,7 @@ async def test_websocket_mode_and_other_spellings_of_the_path_are_refused(serve,
 
 
 async def test_responses_survive_export_import_and_move(serve, redis_server, model, tmp_path):
-    one = await sdk(await serve()).responses.create(model="m", input="one")
+    one = await sdk(await serve()).responses.create(model="m", input=[system("S."), user("one")])
     exported = (await run(tmp_path, "conversations", "export")).stdout
     store = ("--store", redis_server.url)
     assert (await run(tmp_path, "conversations", "import", *store, stdin=exported)).returncode == 0
@@ -223,6 +223,40 @@ async def test_responses_survive_export_import_and_move(serve, redis_server, mod
     moved = sdk(await serve(store=redis_server.url), "new").responses
     assert await moved.retrieve(one.id) == one
     await moved.create(model="m", input="two", previous_response_id=one.id)
-    assert said(model.last) == ["one", "Reply 1.", "two"]
+    assert said(model.last) == ["S.", "one", "Reply 1.", "two"]
     replayed = await run(tmp_path, "replay", "-", "--budget", 999, "--json", stdin=exported)
     assert json.loads(replayed.stdout)["budgets"][0]["turns"] == 1
+
+
+async def test_a_later_system_item_stays_on_its_own_branch(serve, store_url, model):
+    model.strict, (first, second) = False, [sdk(await serve(store=store_url)).responses for _ in range(2)]
+    one = await first.create(model="m", input=[system("Kept."), user("one")])
+    await first.create(model="m", input=[system("Later."), user("two")], previous_response_id=one.id)
+    assert said(model.last) == ["Kept.", "one", "Reply 1.", "Later.", "two"]
+    await second.create(model="m", input=[system("Kept."), user("other")], previous_response_id=one.id)
+    assert said(model.last) == ["Kept.", "one", "Reply 1.", "other"]
+
+
+async def test_each_listed_item_can_be_deleted_and_what_is_left_is_valid(proxy, model, tmp_path):
+    client = sdk(proxy)
+    made = await client.conversations.create(
+        items=API.written([system("S."), user("yes"), user("yes"), calls("a"), result("a")])
+    )
+    items = client.conversations.items
+    opening, first, second, call, _ = [item.id async for item in items.list(made.id, order="asc")]
+    for name in (first, call, opening):
+        await items.delete(name, conversation_id=made.id)
+    assert [item.id async for item in items.list(made.id)] == [second]
+    await client.responses.create(model="m", conversation=made.id)
+    assert said(model.last) == ["yes"]
+
+
+async def test_a_conversation_with_no_turn_is_exported_too(serve, tmp_path):
+    made = await sdk(await serve()).conversations.create(metadata={"a": "1"}, items=[system("S.")])
+    exported, store = (await run(tmp_path, "conversations", "export")).stdout, str(tmp_path / "other.db")
+    assert (await run(tmp_path, "conversations", "import", "--store", store, stdin=exported)).returncode == 0
+    conversations = sdk(await serve(store=store)).conversations
+    assert ((await conversations.retrieve(made.id)).metadata, len((await conversations.items.list(made.id)).data)) == (
+        {"a": "1"},
+        1,
+    )

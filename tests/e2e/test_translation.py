@@ -42,16 +42,24 @@ async def test_a_tool_using_conversation_is_translated_and_summarised(speaking, 
 
 async def test_responses_from_a_server_that_repeats_its_ids_stay_apart(speaking, model):
     proxy, api = await speaking("chat"), APIS["responses"]
-    first, _ = [(await proxy.post(api, {"input": text})).json for text in ("one", "other")]
-    await proxy.post(
-        api,
-        {
-            "input": [{"role": "developer", "content": "B."}, user("two")],
-            "instructions": "A.",
-            "previous_response_id": first["id"],
-        },
-    )
+    openings = [[{"role": "developer", "content": "B."}, user("one")], "other"]
+    first, _ = [(await proxy.post(api, {"input": opening})).json for opening in openings]
+    await proxy.post(api, {"input": "two", "instructions": "A.", "previous_response_id": first["id"]})
     assert [message["content"] for message in model.last.messages] == ["A.\n\nB.", "one", "Reply 1.", "two"]
+
+
+@pytest.mark.parametrize("server", ["chat", "responses"])
+async def test_a_text_document_arrives_and_stop_sequences_change_no_endpoint(speaking, model, server):
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The will."}}
+    body = {"max_tokens": 99, "stop_sequences": ["END"], "messages": [user([document])]}
+    assert (await (await speaking(server)).post(APIS["messages"], body)).status == 200
+    assert model.last.text == "The will."
+
+
+@pytest.mark.parametrize("client", ["responses", "messages"])
+async def test_what_cannot_be_translated_is_the_callers_fault(speaking, client):
+    api = APIS[client]
+    assert (await (await speaking("chat")).post(api, {**api.request("", [user("hi")]), "tools": [None]})).status == 400
 
 
 @pytest.mark.parametrize("client", ["responses", "messages"])

@@ -84,7 +84,7 @@ class Curator:
         conversation = Conversation(key)
         await self._conversations.refresh(conversation)
         await self._conversations.load_whole(conversation)
-        return archive.to_line(key, conversation.tree) if conversation.tree.state.head else b""
+        return archive.to_line(key, conversation.tree) if conversation.tree.state.exists else b""
 
     async def import_line(self, line: bytes, owner: str | None) -> bool:
         """False if the store has it already."""
@@ -93,7 +93,7 @@ class Curator:
         if await self._create(conversation, change):
             return True
         await self._conversations.load_whole(conversation)
-        if change.state.head not in conversation.tree.nodes:
+        if change.state.head and change.state.head not in conversation.tree.nodes:
             raise SetupError(
                 f"{conversation.key.owner} has a different conversation called {name!r}: delete it, or change the id"
             )

@@ -16,7 +16,19 @@ from msgspec.structs import replace
 from foldline.errors import SetupError
 from foldline.history.describing import moment
 from foldline.history.path import WHOLE, Path
-from foldline.history.records import Answer, Change, Entry, Instructions, Node, Pin, Report, State, Summary
+from foldline.history.records import (
+    Answer,
+    Change,
+    Entry,
+    Instructions,
+    Mark,
+    Node,
+    Opening,
+    Pin,
+    Report,
+    State,
+    Summary,
+)
 from foldline.history.responses import as_response
 from foldline.history.tree import Tree
 from foldline.store.interface import Key, now_ms
@@ -50,6 +62,7 @@ class _Response(Struct):
     asked: str
     tip: str
     response: dict[str, Any]  # Its `output` is null where that is the messages from `asked` to `tip`.
+    opening: list[Any] = []
 
 
 class _Heading(_Run, kw_only=True, omit_defaults=True):
@@ -111,12 +124,13 @@ def _responses(tree: Tree) -> list[_Response]:
             answer.asked.hex(),
             answer.tip.hex(),
             as_response(tree, answer) if answer.messages else jsontext.loads(answer.envelope),
+            list(map(Raw, tree.openings[answer.opening])),
         )
         for answer in sorted(answers, key=lambda answer: answer.at_ms)
     ]
 
 
-def _answer_from(tree: Tree, stored: _Response) -> Answer:
+def _entries_from(tree: Tree, stored: _Response) -> list[Entry]:
     asked, tip = bytes.fromhex(stored.asked), tree.nodes.get(bytes.fromhex(stored.tip))
     before = tip
     while before and before.parent != asked:
@@ -124,7 +138,13 @@ def _answer_from(tree: Tree, stored: _Response) -> Answer:
     if not (tip and before and "output" in stored.response):
         raise SetupError("a response names messages that are not in the conversation")
     envelope, interrupted = jsontext.dumps(stored.response), tree.is_interrupted(tip)
-    return Answer(asked, tip.id, 0, "", envelope, _NO_REPORT, tip.at_ms, interrupted, ids=tuple(stored.ids))
+    opening = Opening.of(map(jsontext.dumps, stored.opening))
+    answer = Answer(asked, tip.id, 0, "", envelope, _NO_REPORT, tip.at_ms, interrupted, ids=tuple(stored.ids))
+    if opening is None:
+        return [answer]
+    new = opening.digest not in tree.openings
+    tree.add([opening], 0)
+    return [replace(answer, opening=opening.digest), *[opening] * new]
 
 
 def from_line(
@@ -139,11 +159,13 @@ def from_line(
         measure = partial(measure_as, dialect := dialect_of(fields))
         messages = read_messages(fields, measure)
         instructions = list(takewhile(lambda message: message.role == "system" and not message.lasting, messages))
-        if len(instructions) == len(messages):
+        if "api" in fields and "times" in fields:  # An export, whose path may itself open with a system message.
+            instructions = instructions[: max(len(messages) - len(heading.times), 0)]
+        if len(instructions) == len(messages) and heading.metadata is None:
             raise SetupError("messages must hold a message beside the instructions")
         tree = Tree()
         entries = _grow(tree, heading, messages[len(instructions) :])
-        head = tree.path_to(list(tree.nodes)[-1])
+        head = tree.path_to(next(reversed(tree.nodes), b""))
         for branch in map(jsontext.fields, jsontext.items(fields.get("branches", b"[]"))):
             run = msgspec.convert(jsontext.loads(jsontext.join_fields({**branch, "messages": []})), _Run)
             entries += _grow(tree, run, read_messages(branch, measure))
@@ -160,13 +182,13 @@ def from_line(
                         correction=notes.correction,
                     )
                 )
-        entries += [_answer_from(tree, stored) for stored in heading.responses]
+        entries += [entry for stored in heading.responses for entry in _entries_from(tree, stored)]
         pinned = [tree.nodes[at] for at in map(bytes.fromhex, heading.pins) if at in tree.nodes]
     except JsonError as error:
         raise SetupError(f"the line {error}") from None
     except ValueError as error:
         raise SetupError(str(error)) from None
-    times = [node.at_ms for node in tree.nodes.values()]
+    times = [node.at_ms for node in tree.nodes.values()] or [now_ms()]
     state = State(
         api=dialect.name,
         user=heading.user,
@@ -178,7 +200,7 @@ def from_line(
         root=head.root,
         messages=head.end,
         tokens=head.tokens,
-        turns=head.nodes[-1].turn,
+        turns=tree.turns_on(head),
         forked=sum(not node.parent for node in tree.nodes.values()) > 1,
         resends=heading.resends,
         model=heading.model,
@@ -186,7 +208,7 @@ def from_line(
     )
     entries = [replace(entry, offset=at) if isinstance(entry, Node) else entry for at, entry in enumerate(entries)]
     kept = Instructions(tuple(message.raw for message in instructions), sum(message.tokens for message in instructions))
-    return str(heading.id), heading.owner, Change(entries, state, kept)
+    return str(heading.id), heading.owner, Change(entries or [Mark()], state, kept)
 
 
 def _run_fields(tree: Tree, nodes: list[Node], instructions: tuple[bytes, ...]) -> dict[str, object]:

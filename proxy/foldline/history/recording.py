@@ -16,6 +16,7 @@ from foldline.history.records import (
     Instructions,
     Mark,
     Node,
+    Opening,
     Recall,
     State,
 )
@@ -30,6 +31,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     instructions: Instructions  # The request's own.
     path: Path  # With the reply.
     reply: list[bytes]
+    opening: Opening | None
     answer: Answer
     checkpoint: Checkpoint | None
     recall: Recall | None
@@ -39,8 +41,12 @@ class Answered(Struct, frozen=True, kw_only=True):
     correction: Correction
 
 
+def is_for(state: State, user: str | None) -> bool:
+    return not (user and state.user) or user == state.user
+
+
 def check_user(state: State, user: str | None) -> None:
-    if user and state.user and user != state.user:
+    if not is_for(state, user):
         raise no_such_conversation()
 
 
@@ -80,6 +86,8 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
     entries: list[Entry] = [*nodes, answer]
     if turn.checkpoint and turn.checkpoint not in tree.checkpoints_on(path):
         entries.append(turn.checkpoint)
+    if turn.opening and turn.opening.digest not in tree.openings:
+        entries.append(turn.opening)
     if turn.recall and turn.recall != tree.recalls.get(turn.recall.anchor):
         entries.append(turn.recall)
     state = replace(

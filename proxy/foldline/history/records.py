@@ -6,6 +6,7 @@ of its record, with a default; any other change needs a new store format and a m
 A position counts messages from the root of a path, from 0, without the instructions. Users see position + 1.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -130,6 +131,7 @@ class Answer(_Record, frozen=True, tag=4):
     signed_basis: int = 0  # A digest of the instructions and tools that it was signed under.
     ids: tuple[str, ...] = ()  # For a stored response: its own, its items', and any other alias of the log.
     messages: tuple[bytes, ...] = ()  # The reply, where the tree holds an earlier one that means the same.
+    opening: int = 0  # For a stored response, the digest of its Opening, if it has one.
 
 
 class Mark(_Record, frozen=True, tag=5):
@@ -160,7 +162,19 @@ class Withdrawn(_Record, frozen=True, tag=7):
     id: str
 
 
-Entry = Node | Summary | Checkpoint | Answer | Mark | Recall | Withdrawn
+class Opening(_Record, frozen=True, tag=8):
+    """The system items that opened a stored response's input, which those that build on it inherit."""
+
+    digest: int
+    messages: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, messages: Iterable[bytes]) -> "Opening | None":
+        kept = tuple(messages)
+        return cls(xxh3_64_intdigest(b"".join(kept)), kept) if kept else None
+
+
+Entry = Node | Summary | Checkpoint | Answer | Mark | Recall | Withdrawn | Opening
 
 
 class Base(_Record, frozen=True):

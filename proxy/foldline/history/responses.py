@@ -1,14 +1,18 @@
 """Stored responses and their items, as the Responses API names them. A response is an Answer with ids."""
 
+from collections.abc import Iterable
 from typing import Any
+
+from xxhash import xxh3_64_hexdigest
 
 from foldline.history.path import Path
 from foldline.history.records import Answer, Node
 from foldline.history.tree import NotLoadedError, Tree
 from foldline.wire import content
-from foldline.wire.jsontext import dumps
+from foldline.wire.jsontext import Json, dumps
 from foldline.wire.responses.items import OWN_ID_MARK, items_in
 from foldline.wire.responses.replies import response_from
+from foldline.wire.responses.requests import opening_in
 
 Item = dict[str, Any]
 
@@ -49,11 +53,13 @@ def listed_items(nodes: list[Node]) -> list[tuple[int, Item]]:
     ]
 
 
-def items_of(tree: Tree, path: Path) -> list[Item]:
-    """With the system items that opened the conversation, which stand outside its tree."""
-    opening = [item for message in tree.instructions.messages for item in items_in(message)]
-    kept = [_in_full(item, f"opening{at}") for at, item in enumerate(opening) if item["role"] != "instructions"]
-    return kept + [item for _, item in listed_items(path.nodes)]
+def items_of(opening: Iterable[Json], path: Path) -> list[Item]:
+    """`opening` holds the system items that came first, which stand outside the tree."""
+    return [*opening_items(opening), *(item for _, item in listed_items(path.nodes))]
+
+
+def opening_items(instructions: Iterable[Json]) -> list[Item]:
+    return [_in_full(items_in(message)[0], xxh3_64_hexdigest(message)) for message in opening_in(list(instructions))]
 
 
 def _in_full(item: Item, serial: str) -> Item:

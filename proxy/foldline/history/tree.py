@@ -17,6 +17,7 @@ from foldline.history.records import (
     Entry,
     Instructions,
     Node,
+    Opening,
     Recall,
     State,
     Summary,
@@ -46,6 +47,7 @@ class Tree:
         self.answers: dict[bytes, Answer] = {}  # The latest for each tip.
         self.keyed_answers: dict[str, Answer] = {}
         self.named_answers: dict[str, Answer] = {}
+        self.openings: dict[int, tuple[bytes, ...]] = {0: ()}
         self.withdrawn: set[str] = set()
         self.items: dict[str, bytes] = {}  # Those that a request has named, by id.
         self.summaries: list[Summary] = []
@@ -83,6 +85,8 @@ class Tree:
                     self.withdrawn.discard(entry.ids[0])  # Some servers use an id again.
             elif isinstance(entry, Withdrawn) and (later or entry.id not in self.named_answers):
                 self.withdrawn.add(entry.id)
+            elif isinstance(entry, Opening):
+                self.openings[entry.digest] = entry.messages
             elif isinstance(entry, Summary):
                 place(self.summaries, entry, key=_COVERS)
             elif isinstance(entry, Checkpoint):

@@ -58,8 +58,10 @@ class Holdings:
 
     async def create(self, owner: str, user: str | None, metadata: dict[str, Any], items: list[Item]) -> Conversation:
         leading = next((at for at, item in enumerate(items) if item.get("role") not in INSTRUCTION_ROLES), len(items))
-        opening, messages = await self._measured(items[:leading]), await self._measured(_with_ids(items[leading:]))
-        instructions = Instructions(tuple(each.raw for each in opening), sum(each.tokens for each in opening))
+        instructions, messages = (
+            await self._instructions(items[:leading]),
+            await self._measured(_with_ids(items[leading:])),
+        )
         conversation = self._conversations.at(Key(NAMED, owner, minted_id("conv", owner)))
         state = State(api=Responses.name, user=user, created_ms=now_ms(), metadata=dumps(metadata))
 
@@ -85,17 +87,29 @@ class Holdings:
         return [item for _, item in responses.listed_items(path.nodes[-len(items) :])][-len(items) :]
 
     async def delete_item(self, conversation: Conversation, name: str) -> None:
-        """The head moves to a branch without it."""
+        """The head moves to a branch without it, and without what is not valid alone: its result, or its reasoning."""
+        opening = responses.opening_items(conversation.tree.instructions.messages)
+        if name in (item["id"] for item in opening):
+            kept = await self._instructions([item for item in opening if item["id"] != name])
+            await self._write(conversation, lambda tree: Change([Mark()], tree.state, kept))
+            return
 
         def edit(path: Path) -> tuple[int, list[Item]]:
             listed = responses.listed_items(path.nodes)
-            position = next((at for at, item in listed if item["id"] == name), None)
-            if position is None:
+            position, gone = next(((at, item) for at, item in listed if item["id"] == name), (0, None))
+            if gone is None:
                 raise not_held("Item", name)
-            start = max(position - 1, 0)
-            return start, [item for at, item in listed if at >= start and item["id"] != name]
+            start, call = max(position - 1, 0), str(gone.get("type")).endswith("_call") and gone.get("call_id")
+            rest = [(at, item) for at, item in listed if at >= start and item is not gone]
+            rest = [(at, item) for at, item in rest if not call or item.get("call_id") != call]
+            alone = all(item.get("type") == "reasoning" for at, item in rest if at == position)
+            return start, [item for at, item in rest if not (alone and at == position)]
 
         await self._edit(conversation, edit)
+
+    async def _instructions(self, items: list[Item]) -> Instructions:
+        messages = await self._measured(items)
+        return Instructions(tuple(message.raw for message in messages), sum(message.tokens for message in messages))
 
     async def _edit(self, conversation: Conversation, edit: Callable[[Path], tuple[int, list[Item]]]) -> Path:
         """Replace the head's path from some position on, between turns."""

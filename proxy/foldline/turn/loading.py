@@ -15,15 +15,13 @@ from foldline.history.conversations import NAMED, UNNAMED, Conversation, Convers
 from foldline.history.reading import Reader, digest_of
 from foldline.history.recording import check_api, check_user
 from foldline.history.records import Answer, Correction
-from foldline.history.responses import response_named
 from foldline.history.tree import NotLoadedError, Tree
 from foldline.store.interface import Key
 from foldline.tasks import off_loop
-from foldline.turn.locating import no_such_response, not_held
+from foldline.turn.locating import inherited, previous_tip
 from foldline.turn.overhead import Overheads
-from foldline.turn.turn import Ask, Turn
+from foldline.turn.turn import Turn
 from foldline.wire.dialect import Stateful
-from foldline.wire.responses.requests import inheriting
 
 _OPENING_BYTES = 4000  # About 1,000 tokens.
 
@@ -35,9 +33,12 @@ class Loader:
         self._opening_messages = max(1, max_messages // 2) if max_messages else None
 
     async def load(self, turn: Turn) -> None:
+        await self._measure(turn)
+        await (self._load_unnamed(turn) if turn.ask.conversation_id is None else self._load_named(turn))
+
+    async def _measure(self, turn: Turn) -> None:
         turn.digests = list(map(xxh3_64_intdigest, turn.ask.request.messages))
         turn.own_instructions, turn.schema_tokens = await self._overheads.of(turn.ask)
-        await (self._load_unnamed(turn) if turn.ask.conversation_id is None else self._load_named(turn))
 
     async def _load_named(self, turn: Turn) -> None:
         ask, told = turn.ask, turn.ask.request.stateful
@@ -69,13 +70,10 @@ class Loader:
     async def _inherit(self, turn: Turn, told: Stateful) -> None:
         if turn.store_error:
             raise turn.store_error
-        ask, tree = turn.ask, turn.conversation.tree
-        if told.conversation and not tree.state.exists:
-            raise not_held("Conversation", told.conversation, "conversation")
-        check_user(tree.state, ask.user)
-        check_api(tree.state, ask.dialect.name)
-        turn.ask = replace(ask, request=inheriting(ask.request, tree.instructions.messages))
-        turn.own_instructions, _ = await self._overheads.of(turn.ask)
+        ask = turn.ask
+        if request := await inherited(self._conversations, turn.conversation, ask, told):
+            turn.ask = replace(ask, request=request)
+            await self._measure(turn)
 
     async def _load_unnamed(self, turn: Turn) -> None:
         """A request with no id costs the store nothing until it nears its budget."""
@@ -132,7 +130,7 @@ class Loader:
             check_user(tree.state, ask.user)
             check_api(tree.state, ask.dialect.name)
             told = ask.history if ask.conversation_id else "full"
-            reader = Reader(tree, ask.request, turn.digests, told, narrow, _previous_tip(tree, ask))
+            reader = Reader(tree, ask.request, turn.digests, told, narrow, previous_tip(tree, ask))
             turn.reading = await off_loop(
                 reader.work_bytes, partial(reader.read, partial(self._meter.measure, ask.dialect))
             )
@@ -198,15 +196,6 @@ class Loader:
         basis = turn.basis if tree.state.signed and turn.reading.history == "new" else 0
         turn.frame = Frame(turn.conversation, tree, tree.state, patron, overhead, correction, basis)
         turn.plan = self._fitter.plan(turn.frame, turn.reading.path)
-
-
-def _previous_tip(tree: Tree, ask: Ask) -> bytes | None:
-    name = ask.request.stateful.previous_id if ask.request.stateful else None
-    if name is None:
-        return None
-    if answer := response_named(tree, name):
-        return answer.tip
-    raise no_such_response(name)
 
 
 def _looks_like_new_turns(turn: Turn) -> bool:

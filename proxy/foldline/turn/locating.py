@@ -15,13 +15,16 @@ from foldline.errors import CallerError, StoreError, malformed
 from foldline.history import responses
 from foldline.history.conversations import NAMED, Conversation, Conversations, minted_id
 from foldline.history.path import id_after_meaning
+from foldline.history.recording import check_api, is_for
+from foldline.history.records import Answer
+from foldline.history.tree import Tree
 from foldline.store.interface import Key
 from foldline.tasks import off_loop
 from foldline.turn.turn import Ask
-from foldline.wire.dialect import Stateful
+from foldline.wire.dialect import Request, Stateful
 from foldline.wire.jsontext import Json, JsonError
 from foldline.wire.message import Role
-from foldline.wire.responses.requests import expanded
+from foldline.wire.responses.requests import expanded, inheriting, opening_in
 
 OWN_PREFIX = "responses"  # Of the ids of those conversations.
 
@@ -40,6 +43,37 @@ def not_held(kind: str, name: str, param: str | None = None) -> CallerError:
 def resend_alias(user: str | None, root: bytes, reply_meaning: bytes) -> str:
     """Two conversations that share one are only stored together, as branches."""
     return f"resend:{hashlib.blake2b(root + reply_meaning + repr(user).encode(), digest_size=16).hexdigest()}"
+
+
+def previous_tip(tree: Tree, ask: Ask) -> bytes | None:
+    """Where the request's previous response ends, if it names one. Raises NotLoadedError."""
+    name = ask.request.stateful.previous_id if ask.request.stateful else None
+    return _previous(tree, name, ask.user).tip if name else None
+
+
+async def inherited(
+    conversations: Conversations, conversation: Conversation, ask: Ask, told: Stateful
+) -> Request | None:
+    """A request that goes on from stored state, with that state's system items. None if there is none yet."""
+    if not told.previous_id:
+        tree = conversation.tree
+        if not tree.state.exists or not is_for(tree.state, ask.user):
+            raise not_held("Conversation", told.conversation or "", "conversation")
+        check_api(tree.state, ask.dialect.name)
+        opening = list(map(bytes, opening_in(tree.instructions.messages)))
+        return inheriting(ask.request, opening) if opening or tree.state.head else None
+    known = conversation.tree.named_answers.get(told.previous_id)
+    if not (known and known.opening in conversation.tree.openings):
+        await conversations.load_whole(conversation)
+    tree = conversation.tree
+    return inheriting(ask.request, tree.openings[_previous(tree, told.previous_id, ask.user).opening])
+
+
+def _previous(tree: Tree, name: str, user: str | None) -> Answer:
+    answer = responses.response_named(tree, name)
+    if not (answer and is_for(tree.state, user)):
+        raise no_such_response(name)
+    return answer
 
 
 class Locator:

@@ -4,8 +4,10 @@ import time
 
 from msgspec.structs import asdict
 
-from foldline.context.fitting import Fitter
+from foldline.context.fitting import Fit, Fitter
+from foldline.context.prompt import size_of
 from foldline.context.recall.recaller import Recaller
+from foldline.errors import CallerError
 from foldline.turn.budgets import Budgets
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.loading import Loader
@@ -35,6 +37,7 @@ class Pipeline:
         try:
             turn.budget = await self._budgets.of(ask, turn.route)
             await self._loader.load(turn)
+            sink.note(conversation=turn.ask.conversation_id)
             if turn.replay:
                 replay(turn, sink)
                 return
@@ -54,7 +57,10 @@ class Pipeline:
         turn = Turn(ask, self._routes.for_model(ask.request.model))
         turn.budget, turn.deadline = await self._budgets.of(ask, turn.route), None
         await self._loader.load(turn)
-        fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+        try:
+            fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)
+        except CallerError:  # It cannot fit, which is just what its client wants to find out.
+            fit = Fit(turn.plan.latest, turn.frame.overhead + size_of(turn.plan.path, turn.plan.latest))
         turn.fit = await self._recaller.add(turn.frame, turn.plan, fit, ask.recall)
         await relay_count(turn, await self._forwarder.count(turn, endpoint), sink)
 

@@ -12,7 +12,7 @@ from foldline.errors import StoreError
 from foldline.history.conversations import Conversations
 from foldline.history.path import Path
 from foldline.history.recording import Answered, record_turn
-from foldline.history.records import Answer, Change, Checkpoint, Correction, Mark
+from foldline.history.records import Answer, Change, Checkpoint, Correction, Mark, Opening
 from foldline.history.tree import Tree
 from foldline.store.interface import now_ms
 from foldline.tasks import Background, off_loop
@@ -20,6 +20,7 @@ from foldline.turn.locating import resend_alias
 from foldline.turn.turn import Turn
 from foldline.wire.dialect import Reply, Usage
 from foldline.wire.jsontext import JsonError
+from foldline.wire.responses.requests import opening_in
 
 
 class Saver:
@@ -93,6 +94,8 @@ class Saver:
             checkpoint = _without_prefill(checkpoint, asked)
         path = asked.extended(messages, closing=turn.reading.history == "new")
         report, correction = turn.report, _correction(turn, reply.usage)
+        ids = _ids(turn, reply, path)
+        opening = Opening.of(map(bytes, opening_in(turn.instructions.messages))) if ids else None
         answered = Answered(
             api=ask.dialect.name,
             user=ask.user,
@@ -101,6 +104,7 @@ class Saver:
             instructions=turn.own_instructions,
             path=path,
             reply=reply.messages,
+            opening=opening,
             answer=Answer(
                 asked.tip,
                 path.tip,
@@ -115,7 +119,8 @@ class Saver:
                 recalled_for=addition.recall.anchor if addition else b"",
                 recall_debt=turn.fit.recall_debt,
                 signed_basis=turn.basis if signed else 0,
-                ids=_ids(turn, reply, path),
+                ids=ids,
+                opening=opening.digest if opening else 0,
             ),
             checkpoint=checkpoint,
             recall=addition.recall if addition else None,

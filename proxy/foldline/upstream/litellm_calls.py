@@ -69,10 +69,7 @@ class _Responses:
                 "instructions": "\n\n".join(map(str, filter(None, texts))) or None,
                 "input": items[len(leading) :],
             }
-        if marks_cache:
-            points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
-            fields["cache_control_injection_points"] = points
-        return litellm.aresponses(**fields, drop_params=True)
+        return litellm.aresponses(**fields, **_cache_points(marks_cache), drop_params=True)
 
     def body(self, reply: Any) -> bytes:
         return dumps(self._tidied(_plain(reply)))
@@ -100,10 +97,10 @@ class _Messages:
     closing = b""
 
     def start(self, litellm: Any, fields: dict[str, Any], marks_cache: bool, ours: bool) -> Any:
-        if marks_cache:
-            points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
-            fields["cache_control_injection_points"] = points
-        return litellm.anthropic.messages.acreate(**fields, drop_params=True)
+        if "claude" not in fields["model"].lower():
+            for message in fields["messages"]:
+                _spell_out_documents(message)
+        return litellm.anthropic.messages.acreate(**fields, **_cache_points(marks_cache), drop_params=True)
 
     def body(self, reply: Any) -> bytes:
         return dumps(_plain(reply))
@@ -125,6 +122,24 @@ def _tidied_item(item: dict[str, Any]) -> dict[str, Any]:
         return item
     summary = [{"type": "summary_text", "text": text} for text in content.read(item.get("content")).texts]
     return {**{name: value for name, value in item.items() if name not in ("role", "content")}, "summary": summary}
+
+
+def _spell_out_documents(holder: dict[str, Any]) -> None:
+    """litellm would drop a document that is given as text."""
+    for block in holder["content"] if isinstance(holder.get("content"), list) else ():
+        source = block.get("source") if block.get("type") == "document" else None
+        if isinstance(source, dict) and source.get("type") in ("text", "content"):
+            text = "\n".join(
+                filter(None, [block.get("title"), content.as_words(source.get("data") or source.get("content"))])
+            )
+            block.clear()
+            block.update(type="text", text=text)
+        _spell_out_documents(block)
+
+
+def _cache_points(wanted: bool) -> dict[str, Any]:
+    points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+    return {"cache_control_injection_points": points} if wanted else {}
 
 
 def _mark_for_cache(messages: list[dict[str, Any]], one_off: bool) -> None:

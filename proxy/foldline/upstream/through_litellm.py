@@ -6,6 +6,8 @@ import logging
 import os
 from typing import Any
 
+from pydantic import ValidationError
+
 from foldline.errors import CallerError, UpstreamError
 from foldline.tasks import Background
 from foldline.upstream.calls import Headers, ReadResponse, Response, Sender, broken_off, silent
@@ -16,6 +18,11 @@ from foldline.wire.jsontext import loads
 
 # What makes litellm speak each API to a base URL.
 _PROVIDERS = {"chat": "hosted_vllm/", "responses": "openai/", "messages": "anthropic/"}
+_STEERING: dict[tuple[str, str], dict[str, Any]] = {
+    ("responses", "chat"): {"use_chat_completions_api": True},
+    ("messages", "responses"): {"stop_sequences": None},  # With those, litellm would turn to chat.
+    ("chat", "responses"): {"stop": None},
+}
 # Without these, importing litellm downloads tables and reads a .env file.
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 _NO_KEY = "no-key"
@@ -70,7 +77,7 @@ def _target(route: Route, sender: Sender, api: str) -> dict[str, Any]:
         "api_base": str(route.base / "messages" if spoken == "messages" else route.base),
         # With no key, litellm would send the one in the environment.
         "api_key": route.key or ("" if route.holds_key else sender.key) or _NO_KEY,
-        **({"use_chat_completions_api": True} if (api, spoken) == ("responses", "chat") else {}),
+        **_STEERING.get((api, spoken), {}),
     }
 
 
@@ -85,8 +92,12 @@ def _import() -> Any:
 def _refusal(litellm: Any, error: Exception, route: Route, dialect: Dialect, key: str | None) -> Response:
     if isinstance(error, litellm.Timeout):
         raise silent(route.timeout_s) from None
-    status = getattr(error, "status_code", None)
-    if not isinstance(status, int) or status < 400 or _could_not_connect(error):
+    causes = _causes(error)
+    status, unreachable = getattr(error, "status_code", None), any(isinstance(cause, OSError) for cause in causes)
+    if isinstance(causes[-1], TypeError | AttributeError | ValidationError) and not unreachable:
+        message = f"litellm cannot translate this request for {route.model}. Check its fields' types against the API's."
+        raise CallerError(message, code="invalid_value") from None
+    if not isinstance(status, int) or status < 400 or unreachable:
         message = f"litellm could not get a reply for {route.model} ({type(error).__name__})."
         raise UpstreamError(f"{message} Run `foldline doctor`.", code="upstream_unreachable") from None
     message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
@@ -96,10 +107,12 @@ def _refusal(litellm: Any, error: Exception, route: Route, dialect: Dialect, key
     return ReadResponse(status, _JSON, dialect.error_body(refusal))
 
 
-def _could_not_connect(error: BaseException | None) -> bool:
-    while error and not isinstance(error, OSError):
-        error = error.__cause__ or error.__context__
-    return error is not None
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error, and those behind it."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    return causes
 
 
 class _Stream:

@@ -49,16 +49,21 @@ class Exchange:
         self.notes.update(fields)
 
     def send(self, status: int, headers: Headers, body: bytes) -> None:
-        self.response = web.Response(status=status, headers=headers + self.headers, body=body)
+        self.response = web.Response(status=status, headers=self._with_ours(headers), body=body)
 
     def send_json(self, body: bytes, status: int = 200) -> None:
         self.send(status, [("Content-Type", "application/json"), ("Cache-Control", "no-store")], body)
 
     async def begin(self, status: int, headers: Headers) -> None:
-        self.response = web.StreamResponse(status=status, headers=headers + self.headers)
+        self.response = web.StreamResponse(status=status, headers=self._with_ours(headers))
         self.response.headers.setdefault("X-Accel-Buffering", "no")  # nginx would hold a stream back.
         await self.response.prepare(self.request)
 
     async def write(self, data: bytes) -> None:
         assert self.response is not None
         await self.response.write(data)
+
+    def _with_ours(self, headers: Headers) -> Headers:
+        """A reply names the conversation that its log line does."""
+        named = self.notes.get("conversation")
+        return [*headers, *self.headers, ("X-Conversation-Id", named)] if named else headers + self.headers

@@ -37,10 +37,7 @@ class ModelEndpoints:
         self._routes, self._client = routes, client
 
     async def turn(self, exchange: Exchange) -> None:
-        ask = await self._ask(exchange)
-        if ask.conversation_id:
-            exchange.headers.append(("X-Conversation-Id", ask.conversation_id))
-        await self._pipeline.run(ask, exchange)
+        await self._pipeline.run(await self._ask(exchange), exchange)
 
     async def count(self, exchange: Exchange) -> None:
         ask = replace(await self._ask(exchange), is_trial=True)

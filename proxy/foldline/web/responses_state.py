@@ -76,7 +76,8 @@ class ResponsesState:
 
     async def _input_items(self, call: Call) -> Item:
         conversation, answer = await self._response(call)
-        return _page(call, responses.items_of(conversation.tree, conversation.tree.path_to(answer.asked)))
+        tree = conversation.tree
+        return _page(call, responses.items_of(tree.openings[answer.opening], tree.path_to(answer.asked)))
 
     async def _create(self, call: Call) -> Item:
         new: _NewConversation = call.body
@@ -112,7 +113,7 @@ class ResponsesState:
 
     async def _all_items(self, call: Call) -> list[Item]:
         tree = (await self._conversation(call)).tree
-        return responses.items_of(tree, tree.path_to(tree.state.head))
+        return responses.items_of(tree.instructions.messages, tree.path_to(tree.state.head))
 
     async def _response(self, call: Call) -> tuple[Conversation, Answer]:
         return await self._holdings.response(call.caller.owner, call.user, call.text("id") or "")

@@ -1,8 +1,10 @@
 """Groups items into messages, and reads and edits those."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import msgspec
 
 from foldline.wire import content, jsontext
 from foldline.wire.content import Part, unmarked
@@ -43,25 +45,29 @@ def role_of(kind: str | None, role: str | None, before: Role = "user") -> Role:
     return "assistant" if known or (before == "assistant" and not kind.startswith("compaction")) else "system"
 
 
-def grouped(items: Sequence[Json], kinds: Iterable[tuple[str | None, str | None]]) -> list[Json]:
-    """`kinds` gives each item's type and role."""
+class Kind(msgspec.Struct, gc=False):
+    """All of an item that grouping needs."""
+
+    type: str | None = None
+    role: str | None = None
+
+
+def grouped(items: list[Json], kinds: list[Kind]) -> list[Json]:
     messages: list[Json] = []
-    runs: dict[int, list[Json]] = {}
-    before: Role = "user"
-    for item, (kind, role) in zip(items, kinds, strict=True):
-        now = "user" if role == "user" else "assistant" if role == "assistant" else role_of(kind, role, before)
-        if now == before == "assistant":
-            runs.setdefault(len(messages) - 1, messages[-1:]).append(item)
-        else:
-            messages.append(item)
-        before = now
-    for at, run in runs.items():
-        messages[at] = b"[%b]" % b",".join(run)
-    return messages
+    run: list[Json] = []
+    for item, kind in zip(items, kinds, strict=True):
+        if (kind.role or role_of(kind.type, None, "assistant" if run else "user")) == "assistant":
+            run.append(item)
+            continue
+        if run:
+            messages.append(run[0] if len(run) == 1 else b"[%b]" % b",".join(run))
+            run = []
+        messages.append(item)
+    return messages + ([b"[%b]" % b",".join(run)] if len(run) > 1 else run)
 
 
 def messages_of(items: Sequence[Part]) -> list[bytes]:
-    kinds = [(str(item.get("type") or ""), str(item.get("role") or "")) for item in items]
+    kinds = [Kind(str(item.get("type") or ""), str(item.get("role") or "")) for item in items]
     return list(map(bytes, grouped([dumps(item) for item in items], kinds)))
 
 
@@ -102,6 +108,8 @@ def view(message: Json) -> View:
                 lasting = Lasting.ALWAYS if kind.startswith("compaction") else Lasting.IF_ROOM
     found = content.read(said)
     others = [*found.others, items[0].get("encrypted_content")] if lasting else found.others
+    # An item that was added to a conversation is its own, however like its neighbour: either may be deleted.
+    others = [*others, items[0]["id"]] if OWN_ID_MARK in str(items[0].get("id")) else others
     return View(
         role,
         found.text,
@@ -161,10 +169,10 @@ def unsigned(message: bytes) -> bytes:
 
 def without_own_ids(message: bytes) -> bytes:
     items = items_in(message)
-    for item in items:
-        if OWN_ID_MARK in str(item.get("id")):
-            del item["id"]
-    return _as_message(items)
+    ours = [item for item in items if OWN_ID_MARK in str(item.get("id"))]
+    for item in ours:
+        del item["id"]
+    return _as_message(items) if ours else message
 
 
 def _is_signed(item: Part) -> bool:

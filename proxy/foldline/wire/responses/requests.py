@@ -12,18 +12,16 @@ from foldline.wire import bodies, jsontext
 from foldline.wire.dialect import Prompt, Request, Stateful
 from foldline.wire.jsontext import Json, JsonError
 from foldline.wire.responses import items
+from foldline.wire.responses.items import Kind
 
 _LARGE = frozenset(("input", "instructions", "tools"))
+_RESOLVED_HERE = ("previous_response_id", "conversation")
+_BRACKET = ord("[")
 _INSTRUCTIONS = bodies.Standing("instructions", "instructions")
 _OWN_ID_MARK = items.OWN_ID_MARK.encode()
 
 
-class _Kind(msgspec.Struct, gc=False):
-    type: str | None = None
-    role: str | None = None
-
-
-_kinds = msgspec.json.Decoder(list[_Kind])
+_kinds = msgspec.json.Decoder(list[Kind])
 
 
 def split_request(body: bytes, model: str | None = None) -> Request:
@@ -43,11 +41,9 @@ def split_request(body: bytes, model: str | None = None) -> Request:
     listed, kinds = _input_of(fields)
     if not (listed or previous or conversation or values.get("prompt")):
         raise malformed("input", "must be a text, or hold at least one item")
-    leading = next((at for at, kind in enumerate(kinds) if kind[1] not in bodies.INSTRUCTION_ROLES), len(kinds))
-    is_reference = [role is None and kind in (None, "item_reference") for kind, role in kinds]
-    references = (
-        {at: _id_of(item, at) for at, item in enumerate(listed) if is_reference[at]} if any(is_reference) else {}
-    )
+    leading = next((at for at, kind in enumerate(kinds) if kind.role not in bodies.INSTRUCTION_ROLES), len(kinds))
+    bare = [at for at, kind in enumerate(kinds) if not kind.role and kind.type in (None, "item_reference")]
+    references = {at: _id_of(listed[at], at) for at in bare}
     shape = values.get("text")
     has_format = isinstance(shape, dict) and isinstance(shape.get("format"), dict) and "schema" in shape["format"]
     return Request(
@@ -73,29 +69,33 @@ def expanded(request: Request, found: Mapping[int, Json]) -> Request:
     return split_request(jsontext.join_fields({**request.fields, "input": listed}), request.model)
 
 
-def inheriting(request: Request, kept: Sequence[bytes]) -> Request:
-    """A request that goes on from an earlier one has its system items, but not its `instructions` field."""
-    if not all(map(_INSTRUCTIONS.stands_for_field, request.instructions)):
-        return request
-    inherited = [message for message in kept if not _INSTRUCTIONS.stands_for_field(message)]
-    return replace(request, instructions=[*request.instructions, *inherited])
+def opening_in(instructions: Sequence[Json]) -> list[Json]:
+    """The system items, without the `instructions` field."""
+    return [message for message in instructions if not _INSTRUCTIONS.stands_for_field(message)]
+
+
+def inheriting(request: Request, opening: Sequence[bytes]) -> Request:
+    """A request that goes on from an earlier one has the system items that opened that, but not its `instructions`.
+
+    System items of its own are new messages, unless they only repeat those.
+    """
+    own = opening_in(request.instructions)
+    field = request.instructions[: len(request.instructions) - len(own)]
+    new = [] if list(map(bytes, own)) == list(opening) else own
+    return replace(request, instructions=[*field, *opening], messages=[*new, *request.messages])
 
 
 def join_request(request: Request, prompt: Prompt | None, ask_usage: bool) -> bytes:
-    if prompt is None:
-        if _OWN_ID_MARK not in request.body:
-            return request.body
-        prompt = Prompt(request.instructions, list(map(bytes, request.messages)))
-    fields: dict[str, Any] = {
-        name: text for name, text in request.fields.items() if name not in ("previous_response_id", "conversation")
-    }
-    fields["input"] = _input_from(prompt, fields)
-    return jsontext.join_fields(fields)
+    body = request.body if prompt is None else _joined(request, prompt)
+    if _OWN_ID_MARK not in body:
+        return body
+    prompt = prompt or Prompt(request.instructions, list(map(bytes, request.messages)))
+    return _joined(request, _without_own_ids(prompt))
 
 
 def plain_request(model: str, earlier: Prompt, text: str, limit: int | None, params: Mapping[str, Any]) -> bytes:
     fields: dict[str, Any] = {}
-    listed = [*map(Raw, _input_from(earlier, fields)), {"role": "user", "content": text}]
+    listed = [*map(Raw, _input_from(_without_own_ids(earlier), fields)), {"role": "user", "content": text}]
     fields = {name: Raw(field) for name, field in fields.items()}
     return bodies.own_fields("max_output_tokens", limit, params, model=model, store=False, **fields, input=listed)
 
@@ -104,15 +104,15 @@ def refused_addition(error: bytes) -> bool:
     return b"max_output_tokens" in error
 
 
-def _input_of(fields: dict[str, Json]) -> tuple[list[Json], list[tuple[str | None, str | None]]]:
+def _input_of(fields: dict[str, Json]) -> tuple[list[Json], list[Kind]]:
     text = fields.get("input", b"null")
     if memoryview(text)[0] == ord('"'):
-        return [b'{"role":"user","content":%b}' % text], [(None, "user")]
+        return [b'{"role":"user","content":%b}' % text], [Kind(role="user")]
     if memoryview(text)[0] == ord("n"):
         return [], []
     try:
         kinds = jsontext.typed(_kinds, text, "must be a text, or an array of objects with a role or a type")
-        return jsontext.items(text), [(kind.type, kind.role) for kind in kinds]
+        return jsontext.items(text), kinds
     except JsonError as error:
         raise malformed("input", str(error)) from None
 
@@ -130,5 +130,18 @@ def _id_of(reference: Json, at: int) -> str:
 def _input_from(prompt: Prompt, fields: dict[str, Any]) -> list[Json]:
     """A message of several items stands without its brackets, so the pieces join into one flat array."""
     listed = _INSTRUCTIONS.put_back(fields, prompt.instructions)
-    messages = [items.without_own_ids(each) if _OWN_ID_MARK in each else each for each in prompt.messages]
-    return [*listed, *[message[1:-1] if message[0] == 91 else message for message in messages]]
+    return [*listed, *[message[1:-1] if message[0] == _BRACKET else message for message in prompt.messages]]
+
+
+def _joined(request: Request, prompt: Prompt) -> bytes:
+    fields: dict[str, Any] = {name: text for name, text in request.fields.items() if name not in _RESOLVED_HERE}
+    fields["input"] = _input_from(prompt, fields)
+    return jsontext.join_fields(fields)
+
+
+def _without_own_ids(prompt: Prompt) -> Prompt:
+    instructions, messages = (
+        [items.without_own_ids(raw) if _OWN_ID_MARK in (raw := bytes(each)) else raw for each in part]
+        for part in prompt
+    )
+    return Prompt([*instructions], messages)
