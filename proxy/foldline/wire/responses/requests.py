@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from foldline.errors import CallerError, malformed
 from foldline.wire import bodies, jsontext
@@ -21,7 +22,10 @@ _INSTRUCTIONS = bodies.Standing("instructions", "instructions")
 _OWN_ID_MARK = items.OWN_ID_MARK.encode()
 
 
-_kinds = msgspec.json.Decoder(list[Kind])
+_KNOWN_ITEMS = 100_000
+_WRONG_INPUT = "must be a text, or an array of objects with a role or a type"
+_decode_kind = msgspec.json.Decoder(Kind)
+_kinds: dict[int, Kind] = {}  # A memo by digest, as hashing a resent item takes a quarter of the time of reading it.
 
 
 def split_request(body: bytes, model: str | None = None) -> Request:
@@ -111,10 +115,18 @@ def _input_of(fields: dict[str, Json]) -> tuple[list[Json], list[Kind]]:
     if memoryview(text)[0] == ord("n"):
         return [], []
     try:
-        kinds = jsontext.typed(_kinds, text, "must be a text, or an array of objects with a role or a type")
-        return jsontext.items(text), kinds
+        listed = jsontext.items(text)
+        kinds = list(map(_kinds.get, map(xxh3_64_intdigest, listed)))
+        return listed, [kind or _kind_of(item) for item, kind in zip(listed, kinds, strict=True)]
     except JsonError as error:
         raise malformed("input", str(error)) from None
+
+
+def _kind_of(item: Json) -> Kind:
+    if len(_kinds) > _KNOWN_ITEMS:
+        _kinds.clear()
+    kind = _kinds[xxh3_64_intdigest(item)] = jsontext.typed(_decode_kind, item, _WRONG_INPUT)
+    return kind
 
 
 def _id_of(reference: Json, at: int) -> str:
