@@ -15,6 +15,10 @@ from tests.support.talk import Client, user
 
 BUDGET = 60_000  # Where awecompress compacts.
 KEY = "sk-benchmark"
+_CAPPED = {
+    "FOLDLINE_TEAMS": f"[{{name: a, keys: [{KEY}], cap: {{usd: 1000000, per: month}}}}]",
+    "FOLDLINE_MODELS": "[{name: m, price: {input: 1, output: 5}, window: 1000000}]",
+}
 
 
 @contextmanager
@@ -29,10 +33,10 @@ def process(command, **options):
         started.wait()
 
 
-def foldline(store):
+def foldline(store, capped=False):
     def command(folder, port, model):
         flags = ["--port", port, "--upstream", f"{model}/v1", "--store", store, "--budget", BUDGET]
-        return [sys.executable, "-m", "foldline", "serve", *flags], environment(folder)
+        return [sys.executable, "-m", "foldline", "serve", *flags], environment(folder, **(_CAPPED if capped else {}))
 
     return command
 

@@ -94,6 +94,8 @@ async def main(arguments):
         entrants = {
             "Foldline, SQLite": proxies.foldline(folder / "store.db"),
             "Foldline, Redis": proxies.foldline(redis.url),
+            "capped, SQLite": proxies.foldline(folder / "capped.db", capped=True),
+            "capped, Redis": proxies.foldline(redis.url, capped=True),
         }
         if arguments.litellm:
             entrants["LiteLLM"] = proxies.litellm(arguments.litellm)
@@ -115,7 +117,7 @@ async def main(arguments):
                 f"{statistics.median(r[name][0] for r in rounds):.2f}" if name in takers else "" for name in started
             ]
             table.add_row(case, *cells, f"{statistics.median(r['Foldline, Redis'][1] for r in rounds):.2f}")
-        Console(width=140).print(table)
+        Console(width=170).print(table)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ summary:
 models:  # The first match wins.
   - name: llama*
     upstream: http://localhost:11434/v1
+    price: {input: 0, output: 0}  # Dollars a million tokens. Under a cap, a model with no price is refused.
   - name: claude
     litellm: {model: anthropic/claude-sonnet-4-5, api_key: "${ANTHROPIC_API_KEY}"}
   - name: eu-*  # Azure deployments with these names.
@@ -26,6 +27,10 @@ teams:  # A team's conversations outlive its keys: add the new key, then remove 
   - name: support
     keys: ["${SUPPORT_KEY}"]
     budget: 8000
+    models: [gpt-5-mini, claude]
+    rpm: 600
+    cap: {usd: 50, per: month}
+    user_cap: {usd: 1, per: day}  # Its requests must then carry X-User-Id.
   - name: research
     keys: ["${RESEARCH_KEY}"]
 

@@ -56,7 +56,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(read, encoding):
         ("upstream_key: $OPENAI_API_KEY", "names a variable"),
         ("models: [{name: a, windw: 5}]", r"models\[0\].windw is not a setting. Did you mean window?"),
         ("budget: lots", "budget: must be a valid integer"),
-        ("budget: true", "budget: must be a whole number"),
+        ("budget: true", "budget: must be a number"),
         ("ttl: soon", "ttl: must be a duration"),
         ("upstream: localhost:11434", "upstream: must be a base URL"),
         ("upstream_key: ${UNSET_NAME}", "UNSET_NAME is not set"),

@@ -9,6 +9,7 @@ A package imports only those below it:
     turn      the pipeline: load, fit, forward, save
     context   tokens, the plan of a prompt, summaries, recall
     history   the conversation tree, and reading a request against it
+    spend     keys, prices, caps and the ledger
     upstream  routes, model windows, the direct client and the litellm client
     wire      all that differs between model APIs
     store     logs of opaque bytes, on SQLite or Redis

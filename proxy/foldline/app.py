@@ -1,6 +1,7 @@
 """The one place that wires parts together, and starts and stops them in order."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -15,13 +16,19 @@ from foldline.context.summariser import Summariser
 from foldline.context.tokens import Meter
 from foldline.errors import SetupError, StoreError
 from foldline.history.conversations import Conversations
+from foldline.listening import BACKLOG, listening
+from foldline.metrics import Metrics
 from foldline.owners import Owners, admin_key_of
 from foldline.settings import LITELLM, Settings, is_loopback
+from foldline.spend.keys import Keyring
+from foldline.spend.prices import NANOS_A_DOLLAR
+from foldline.spend.till import Till
 from foldline.store import store_at
 from foldline.store.interface import Store
 from foldline.tasks import Background
 from foldline.turn.amending import Amender
 from foldline.turn.budgets import Budgets
+from foldline.turn.charging import Cashier
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.holdings import Holdings
 from foldline.turn.inspecting import Inspector
@@ -32,11 +39,14 @@ from foldline.turn.saving import Saver
 from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.routes import Routes
+from foldline.upstream.table import ModelTable
 from foldline.web.api import ConversationsApi
 from foldline.web.edge import Edge
 from foldline.web.models import ModelEndpoints
 from foldline.web.responses_state import ResponsesState
 from foldline.web.site import site
+from foldline.web.spending import SpendingApi
+from foldline.wire.dialect import Usage
 
 _SWEEP_S = 60
 _WRITES_GRACE_S = 10
@@ -54,6 +64,8 @@ class Parts:
     amender: Amender
     holdings: Holdings
     background: Background
+    till: Till
+    metrics: Metrics
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,10 +85,17 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
         conversations = Conversations(store, background, settings.ttl, settings.cache_mb * 2**20)
         upstreams = upstreams or Upstreams(background)
         stack.push_async_callback(upstreams.close)
+        metrics, owners, table = Metrics(), Owners(settings), ModelTable()
+
+        def on_charge(team: str, purpose: str, cost: int, usage: Usage) -> None:
+            metrics.charge(team, purpose, cost / NANOS_A_DOLLAR, usage.prompt_tokens, usage.reply_tokens)
+
+        till = Till(owners.teams, store.counters, table, background, on_charge)
+        stack.push_async_callback(till.postings.close)
         stack.push_async_callback(background.finish, _WRITES_GRACE_S)
-        catalogue = Catalogue(upstreams.direct, background)
+        catalogue, cashier = Catalogue(upstreams.direct, table, background), Cashier(till, meter)
         summaries = Summaries(
-            Summariser(settings.summary, routes, catalogue, upstreams, meter), conversations, background
+            Summariser(settings.summary, routes, catalogue, upstreams, till, meter), conversations, background
         )
         stack.callback(summaries.stop)
         fitter, budgets = Fitter(settings.summary, summaries, meter), Budgets(settings.budget, catalogue)
@@ -87,10 +106,11 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             Loader(conversations, fitter, meter, settings.summary.max_messages),
             fitter,
             recaller,
-            Forwarder(upstreams, catalogue, fitter, recaller),
+            Forwarder(upstreams, catalogue, fitter, recaller, cashier),
             Saver(conversations, fitter, summaries, meter, background),
+            cashier,
         )
-        inspector = Inspector(Owners(settings), routes, budgets, fitter, recaller)
+        inspector = Inspector(owners, routes, budgets, fitter, recaller)
         amender = Amender(conversations, inspector, fitter)
         yield Parts(
             conversations,
@@ -102,12 +122,14 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             amender,
             Holdings(conversations, meter),
             background,
+            till,
+            metrics,
         )
 
 
 @asynccontextmanager
-async def serving(settings: Settings) -> AsyncIterator[Serving]:
-    """Listens until the block ends, then lets the requests under way finish."""
+async def serving(settings: Settings, listener: socket.socket | None = None) -> AsyncIterator[Serving]:
+    """Listens until the block ends, then lets the requests under way finish. Workers share a `listener`."""
     check_exposure(settings)
     admin_key = admin_key_of(settings)
     owners = Owners(settings, admin_key)
@@ -115,15 +137,18 @@ async def serving(settings: Settings) -> AsyncIterator[Serving]:
         store = parts.conversations.store
         try:
             await store.check()
+            for hazard in await store.hazards():
+                log.warning("store_may_lose_data", reason=hazard)
         except StoreError as error:
             log.warning("store_unavailable", store=store.label, reason=error.message)
-        models = ModelEndpoints(
-            owners, Locator(parts.conversations), parts.pipeline, parts.routes, parts.upstreams.direct
-        )
-        api = ConversationsApi(parts.conversations, parts.inspector, parts.amender, is_loopback(settings.host))
-        held = ResponsesState(parts.conversations, parts.holdings)
+        keyring, on_loopback = Keyring(store, owners), is_loopback(settings.host)
+        locator = Locator(parts.conversations)
+        models = ModelEndpoints(keyring, parts.till, locator, parts.pipeline, parts.routes, parts.upstreams.direct)
+        own = ConversationsApi(parts.conversations, parts.inspector, parts.amender, on_loopback).operations
+        own += SpendingApi(store.counters, parts.till.postings, keyring, on_loopback).operations
+        held = ResponsesState(parts.conversations, parts.holdings).operations
         runner = web.AppRunner(
-            site(Edge(settings), owners, models, api.operations, held.operations, store),
+            site(Edge(settings, parts.metrics), keyring, models, own, held, store),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=settings.stop_grace / 2 or 0.001,  # aiohttp waits this long twice.
@@ -131,12 +156,7 @@ async def serving(settings: Settings) -> AsyncIterator[Serving]:
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=2048).start()
-        except OSError as error:
-            raise SetupError(
-                f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Try another --port."
-            ) from None
+        await web.SockSite(runner, listener or listening(settings), backlog=BACKLOG).start()
         stack.callback(asyncio.create_task(_sweep(store)).cancel)
         if settings.upstream == LITELLM or any(model.litellm or model.speaks for model in settings.models):
             parts.upstreams.litellm.warm_up()

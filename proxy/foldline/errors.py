@@ -10,6 +10,7 @@ class RequestError(Exception):
 
     status = 500
     type = "server_error"
+    headers: tuple[tuple[str, str], ...] = ()
 
     def __init__(self, message: str, *, code: str, status: int | None = None, param: str | None = None) -> None:
         super().__init__(message)
@@ -23,6 +24,24 @@ class RequestError(Exception):
 class CallerError(RequestError):
     status = 400
     type = "invalid_request_error"
+
+
+class QuotaError(CallerError):
+    status = 429
+    type = "insufficient_quota"
+    headers = (("x-should-retry", "false"),)
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="insufficient_quota")
+
+
+class RateError(CallerError):
+    status = 429
+    type = "rate_limit_error"
+
+    def __init__(self, message: str, retry_after_s: int) -> None:
+        super().__init__(message, code="rate_limit_exceeded")
+        self.headers = (("Retry-After", str(max(retry_after_s, 1))),)
 
 
 class UpstreamError(RequestError):

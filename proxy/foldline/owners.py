@@ -11,7 +11,7 @@ from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings, Team
 
 
 @functools.lru_cache(1024)
-def _hashed(key: str) -> str:
+def hashed(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
 
 
@@ -20,16 +20,16 @@ class Owners:
 
     def __init__(self, settings: Settings, admin_key: str | None = None) -> None:
         self.teams: dict[str, TeamSettings] = {team.name: team for team in settings.teams}
-        self._names = {_hashed(key.get_secret_value()): team.name for team in settings.teams for key in team.keys}
+        self._names = {hashed(key.get_secret_value()): team.name for team in settings.teams for key in team.keys}
         if admin_key:
-            self._names[_hashed(admin_key)] = ADMIN
+            self._names[hashed(admin_key)] = ADMIN
 
     def named(self, key: str) -> str | None:
         """The team, or the admin, that holds this key."""
-        return self._names.get(_hashed(key))
+        return self._names.get(hashed(key))
 
     def of(self, key: str) -> str:
-        return self.named(key) or (KEY_OWNER_PREFIX + _hashed(key)[:32] if key else ANONYMOUS)
+        return self.named(key) or (KEY_OWNER_PREFIX + hashed(key)[:32] if key else ANONYMOUS)
 
 
 def admin_key_of(settings: Settings) -> str:

@@ -1,5 +1,6 @@
 """What an operator can set. `config` reads these from flags, the environment and a file."""
 
+import functools
 import ipaddress
 import re
 from pathlib import Path
@@ -63,6 +64,19 @@ def _key(value: SecretStr) -> SecretStr:
     return SecretStr(key)
 
 
+def _webhook(value: SecretStr) -> SecretStr:
+    url = urlsplit(value.get_secret_value())
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("must be an http or https URL")
+    return value
+
+
+@functools.cache
+def wildcard(pattern: str) -> re.Pattern[str]:
+    """`*` stands for any text."""
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+
+
 def _origin(value: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+/?", value, re.IGNORECASE):
         raise ValueError("must be an origin such as https://app.example.com")
@@ -71,7 +85,7 @@ def _origin(value: str) -> str:
 
 def _not_a_switch(value: object) -> object:
     if isinstance(value, bool):
-        raise ValueError("must be a whole number")
+        raise ValueError("must be a number")
     return value
 
 
@@ -90,6 +104,7 @@ def is_loopback(host: str) -> bool:
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Period = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
+Dollars = Annotated[float, Field(ge=0, le=9_000_000, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, AfterValidator(_key)]
 Name = Annotated[str, StringConstraints(min_length=1)]
@@ -130,6 +145,20 @@ class LitellmSettings(_Section):
     api_version: Name | None = None
 
 
+class PriceSettings(_Section):
+    """Dollars a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class CapSettings(_Section):
+    usd: Dollars
+    per: Annotated[Literal["day", "week", "month"], BeforeValidator(_mode)] | None = None
+
+
 class ModelSettings(_Section):
     name: Name
     upstream: BaseUrl | None = None
@@ -141,6 +170,7 @@ class ModelSettings(_Section):
     timeout: Period | None = None
     budget: Count | None = None
     window: Count | None = None
+    price: PriceSettings | None = None
 
     @field_validator("query", mode="before")
     @classmethod
@@ -161,6 +191,19 @@ class TeamSettings(_Section):
     name: Name
     keys: list[Secret] = []
     budget: Count | None = None
+    models: list[Name] | None = None
+    rpm: Count | None = None
+    cap: CapSettings | None = None
+    user_cap: CapSettings | None = None
+    conversation_cap: CapSettings | None = None
+    webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.cap or self.user_cap or self.conversation_cap)
+
+    def allows(self, model: str) -> bool:
+        return self.models is None or any(wildcard(pattern).fullmatch(model) for pattern in self.models)
 
     @field_validator("name")
     @classmethod
@@ -173,6 +216,7 @@ class TeamSettings(_Section):
 class Settings(_Section):
     host: Name = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 8480
+    workers: Count = 1
     upstream: BaseUrl = "https://api.openai.com/v1"
     upstream_key: Secret | None = None
     timeout: Period = 600
@@ -214,6 +258,8 @@ class Settings(_Section):
     def _is_consistent(self) -> Self:
         if self.upstream == LITELLM and self.upstream_key:
             raise ValueError("upstream_key goes without `upstream: litellm`, which reads each provider's own variable")
+        if self.workers > 1 and self.store_url.lower().startswith("memory://"):
+            raise ValueError("workers: each would have a memory:// store of its own. Give them a file, or Redis")
         if len({team.name for team in self.teams}) < len(self.teams):
             raise ValueError("teams: two teams have the same name")
         keys = [key for team in self.teams for key in set(team.keys)] + [self.admin_key]

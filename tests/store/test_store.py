@@ -3,11 +3,14 @@
 import asyncio
 import sqlite3
 import time
+from contextlib import ExitStack
 
 import pytest
+import trustme
 
 from foldline.errors import SetupError
 from foldline.store import store_at
+from foldline.store.counters import Counter, Hold, Limit, Refusal, Tally
 from foldline.store.interface import Cursor, Key, Outcome, Write
 from tests.support.processes import RedisServer, free_port
 from tests.support.talk import until
@@ -17,16 +20,30 @@ KEY = Key("space", "ann", "}{ a name")
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with RedisServer(
-        tmp_path_factory.mktemp("cluster"), "--cluster-enabled", "yes", "--cluster-port", str(free_port())
-    ) as server:
-        server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        server.client.config_set("cluster-announce-ip", "127.0.0.1")
-        for _ in range(200):
-            if "ok" in str(server.client.execute_command("CLUSTER", "INFO"))[:30]:
+    """Three nodes, each with a third of the slots."""
+    with ExitStack() as stack:
+        buses = [free_port() for _ in range(3)]
+        options = ("--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port")
+        nodes = [stack.enter_context(RedisServer(tmp_path_factory.mktemp("node"), *options, str(bus))) for bus in buses]
+        for third, node in enumerate(nodes):
+            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", third * 5462, min(third * 5462 + 5461, 16383))
+            node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
+        for _ in range(400):
+            if all("ok" in str(node.client.execute_command("CLUSTER", "INFO"))[:30] for node in nodes):
                 break
             time.sleep(0.05)
-        yield server
+        yield nodes
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(trusted := folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := folder / "own.pem")
+    options = ("--tls-port", port, "--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no")
+    with RedisServer(folder, *map(str, options)) as server:
+        yield server, f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={trusted}"
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +54,16 @@ def sentinel(tmp_path_factory, shared_redis):
         yield server
 
 
-@pytest.fixture(params=["sqlite", "memory", "redis", "cluster", "sentinel"])
+@pytest.fixture(params=["sqlite", "memory", "redis", "cluster", "sentinel", "tls"])
 async def store(request, tmp_path):
     url = {"sqlite": str(tmp_path / "a" / "store.db"), "memory": "memory://"}.get(request.param)
     if request.param == "cluster":
-        (server := request.getfixturevalue("cluster")).client.flushall()
-        url = f"redis+cluster://127.0.0.1:{server.port}"
+        for node in request.getfixturevalue("cluster"):
+            node.client.flushall()
+        url = f"redis+cluster://127.0.0.1:{node.port}"
+    elif request.param == "tls":
+        server, url = request.getfixturevalue("tls")
+        server.client.flushall()
     elif not url:
         url = request.getfixturevalue("redis_server").url
     if request.param == "sentinel":
@@ -150,3 +171,30 @@ async def test_an_alias_names_its_latest_log_until_that_is_deleted(store):
     await append(store, b"1", key=other, aliases=("a",))
     await store.delete(KEY)
     assert (await store.resolve(alias), await store.resolve(KEY._replace(name="b"))) == ("other", None)
+
+
+def hold(id, most, decent=None, least=None):
+    return Hold(id, most, decent or most, least or decent or most, [Limit("b", "cap", 10**14)], [Counter("b", "cap")])
+
+
+async def test_holds_share_a_limit_and_each_step_counts_once(store):
+    counters, unit = store.counters, 10**12
+    grants = await asyncio.gather(*(counters.reserve("ann", hold(f"h{at}", 30 * unit)) for at in range(6)))
+    assert sorted(grant.refusal for grant in grants) == [Refusal.NONE] * 3 + [Refusal.BUSY] * 3
+    first, *others = [f"h{at}" for at, grant in enumerate(grants) if not grant.refusal]
+    assert await counters.reserve("ann", hold(first, 30 * unit)) == (Refusal.NONE, 30 * unit)
+    assert await counters.reserve("bob", hold("b", 200 * unit, 10 * unit)) == (Refusal.NONE, 50 * unit)
+    tallies = [Tally("b", "cap", (80 * unit + 1,)), Tally("c", "row", (1, -2))]
+    assert [await counters.settle("ann", first, tallies) for _ in range(2)] == [[80 * unit + 1, 1], []]
+    assert await counters.reserve("ann", hold("large", 30 * unit)) == (Refusal.FULL, 0)
+    assert (await counters.reserve("ann", hold("last", 30 * unit, least=unit))).refusal is Refusal.BUSY
+    for id in others:
+        await counters.settle("ann", id, [])
+    assert await counters.reserve("ann", hold("last", 30 * unit, least=unit)) == (Refusal.NONE, 20 * unit - 1)
+    assert [(row.name, row.amounts[:2]) for row in await counters.read("ann", "c", "d")] == [("row", (1, -2))]
+    assert sorted(await counters.accounts()) == ["ann", "bob"]
+
+
+async def test_requests_are_counted_for_each_account(store):
+    counts = [await store.counters.count_request(account) for account in ("ann", "ann", "bob")]
+    assert [(count, 0 < left_ms <= 60_000) for count, left_ms in counts] == [(1, True), (2, True), (1, True)]

@@ -100,7 +100,10 @@ class Client:
     def post(self, api, body, **options):
         """A request to an API of `apis`, or to a path."""
         path = api if isinstance(api, str) else f"/v1{api.path}"
-        return self.send("POST", path, json.dumps({"model": "m", **body}), **options)
+        return self.post_json(path, {"model": "m", **body}, **options)
+
+    def post_json(self, path, body, **options):
+        return self.send("POST", path, json.dumps(body), **options)
 
     async def send(self, method, path, data=None, id=None, key="k", headers=()):
         url = URL(self.origin + path, encoded=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from foldline import __version__
-from foldline.cli import conversations, doctor, replay, serve
+from foldline.cli import conversations, doctor, replay, serve, spending
 from foldline.errors import RequestError, SetupError
 
 # A traceback with local variables would show keys.
@@ -15,6 +15,8 @@ app.command()(serve.serve)
 app.command()(doctor.doctor)
 app.command()(replay.replay)
 app.command()(replay.demo)
+app.command()(spending.usage)
+app.add_typer(spending.keys, name="keys")
 app.add_typer(conversations.app, name="conversations")
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-import socket
 from typing import Literal, NamedTuple
 
 from foldline.app import Parts, assembled, check_exposure
 from foldline.context.budget import window_budget
 from foldline.errors import SetupError, StoreError, UpstreamError
+from foldline.listening import listening
 from foldline.owners import admin_key_of
 from foldline.settings import Settings
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write
@@ -27,6 +27,8 @@ async def findings(settings: Settings, model: str | None) -> list[Finding]:
     found = [_settings(settings), _port(settings)]
     async with assembled(settings) as parts:
         found.append(await _store(parts.conversations.store))
+        if found[-1].level == "ok":
+            found += [Finding("note", "store", hazard) for hazard in await parts.conversations.store.hazards()]
         names = ["", *(entry.name for entry in settings.models), *filter(None, (settings.summary.model, model))]
         found += await asyncio.gather(
             *(_route(parts, parts.routes.for_model(name), settings) for name in dict.fromkeys(names))
@@ -44,15 +46,11 @@ def _settings(settings: Settings) -> Finding:
 
 
 def _port(settings: Settings) -> Finding:
-    address = f"{settings.host}:{settings.port}"
     try:
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        socket.create_server((settings.host, settings.port), family=family).close()
-    except OSError as error:
-        return Finding(
-            "note", "port", f"cannot listen on {address} ({error.strerror}). Unless Foldline is running, set `port`."
-        )
-    return Finding("ok", "port", f"{address} is free")
+        listening(settings).close()
+    except SetupError as error:
+        return Finding("note", "port", f"{error} If Foldline is running, all is well.")
+    return Finding("ok", "port", f"{settings.host}:{settings.port} is free")
 
 
 async def _store(store: Store) -> Finding:

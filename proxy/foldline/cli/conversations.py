@@ -22,7 +22,6 @@ Owner = Annotated[
     str | None, Option("--owner", "--team", metavar="OWNER", help="A team, or an owner as `list` shows it.")
 ]
 Key = Annotated[str | None, Option("--key", metavar="KEY", help="The owner's API key, in place of --owner.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON Lines, as is done when the output is not a terminal.")]
 
 
 def _run(
@@ -49,7 +48,7 @@ def list_(
     owner: Owner = None,
     key: Key = None,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="List at most this many.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """List conversations, the latest first."""
     from foldline.cli import printing
@@ -67,7 +66,7 @@ def show(
     store: options.Store = None,
     owner: Owner = None,
     key: Key = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show a conversation: its sizes, branches and summaries, then the head's messages."""
     from foldline.cli import printing

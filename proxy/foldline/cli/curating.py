@@ -13,7 +13,7 @@ from foldline.history.describing import Details, MessageRow, Overview
 from foldline.history.records import Change
 from foldline.owners import Owners
 from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings
-from foldline.store import store_at
+from foldline.store import opened
 from foldline.store.interface import Key
 from foldline.tasks import Background
 
@@ -140,9 +140,5 @@ class Curator:
 
 @asynccontextmanager
 async def curator_for(settings: Settings, creates: bool) -> AsyncIterator[Curator]:
-    store = store_at(settings.store_url, must_exist=bool(settings.store) and not creates)
-    try:
-        await store.check()
+    async with opened(settings, creates) as store:
         yield Curator(Conversations(store, Background(), settings.ttl, _CACHE_BYTES), Owners(settings))
-    finally:
-        await store.close()

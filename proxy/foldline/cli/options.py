@@ -36,3 +36,4 @@ SummaryModel = Annotated[
     str | None,
     Option("--summary-model", metavar="M", help="The model that writes summaries.", show_default="the request's"),
 ]
+AsJson = Annotated[bool, Option("--json", help="Print JSON Lines, as is done when the output is not a terminal.")]

@@ -1,4 +1,4 @@
-"""Prints conversations: tables and text for a terminal, JSON Lines for anything else."""
+"""Prints conversations, keys and usage: tables and text for a terminal, JSON Lines for anything else."""
 
 import re
 import sys
@@ -8,6 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from foldline.history.describing import Details, MessageRow, Overview
+from foldline.spend.keys import KeyRow
+from foldline.spend.ledger import Report
 from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import as_line
 from foldline.wire.message import View
@@ -52,6 +54,38 @@ def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> Non
     for title, text in sections:
         console.print(_plain(title), style="bold")
         console.print(_plain(text), end="\n\n")
+
+
+def keys(rows: list[KeyRow], as_json: bool) -> None:
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(map(as_line, rows))
+        return
+    table = Table("id", "team", "created (UTC)", "name", box=None)
+    for row in rows:
+        table.add_row(*map(_plain, (row.id, row.team, f"{row.created_at:%Y-%m-%d %H:%M}", row.name)))
+    Console(width=1000).print(table if rows else "No keys yet. Make one with: foldline keys create --team TEAM")
+
+
+def usage(found: Report, as_json: bool) -> None:
+    if as_json:
+        sys.stdout.buffer.write(as_line(found))
+        return
+    if found.data:
+        table = Table(box=None, pad_edge=False)
+        for name, value in found.data[0].items():
+            table.add_column(name.replace("_", " "), justify="right" if isinstance(value, int | float) else "left")
+        for row in found.data:
+            table.add_row(*(_plain(_figure(value)) for value in row.values()))
+        Console(width=1000).print(table)
+    print(
+        f"From {found.since} to {found.until}: spent ${found.usd:,.4f}, with a net saving of {found.saved_usd:+,.4f}."
+    )
+
+
+def _figure(value: object) -> str:
+    return (
+        f"{value:,.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value or "-")
+    )
 
 
 def _words(view: View) -> str:

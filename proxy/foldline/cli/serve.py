@@ -2,14 +2,23 @@
 
 import asyncio
 import gc
+import multiprocessing
+import os
 import signal
+import socket
 import sys
+import threading
+import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from foldline import __version__
 from foldline.cli import options
+from foldline.errors import SetupError
 
 if TYPE_CHECKING:
     from foldline.app import Serving
@@ -24,6 +33,7 @@ def serve(
     store: options.Store = None,
     budget: options.Budget = None,
     summary_model: options.SummaryModel = None,
+    workers: Annotated[int | None, Option(metavar="N", help="How many processes serve.", show_default="1")] = None,
 ) -> None:
     """Run the proxy."""
     gc.disable()  # Start-up makes many objects and no garbage.
@@ -31,11 +41,30 @@ def serve(
     from foldline.config import load
 
     settings = load(
-        config, host=host, port=port, upstream=upstream, store=store, budget=budget, summary_model=summary_model
+        config,
+        host=host,
+        port=port,
+        upstream=upstream,
+        store=store,
+        budget=budget,
+        summary_model=summary_model,
+        workers=workers,
     )
     log.set_up(settings.log_level)
+    if settings.workers == 1:
+        _work(settings, None, first=True)
+    elif sys.platform == "win32":
+        raise SetupError("workers: Windows can run only one. Start several on ports of their own.")
+    else:
+        from foldline.cli.workers import supervise
+        from foldline.listening import listening
+
+        supervise(settings.workers, listening(settings), partial(_work, settings))
+
+
+def _work(settings: "Settings", listener: socket.socket | None, first: bool) -> None:
     if sys.platform == "win32":
-        asyncio.run(_serve(settings))
+        asyncio.run(_serve(settings, listener, first))
     else:
         import resource
 
@@ -44,10 +73,10 @@ def serve(
         with suppress(ValueError, OSError):  # Each stream takes two sockets, and the usual limit is 1,024.
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65_536 if hard < 0 else min(hard, 65_536)), hard))
-        uvloop.run(_serve(settings))
+        uvloop.run(_serve(settings, listener, first))
 
 
-async def _serve(settings: "Settings") -> None:
+async def _serve(settings: "Settings", listener: socket.socket | None, first: bool) -> None:
     from foldline import log
     from foldline.app import serving
 
@@ -59,14 +88,24 @@ async def _serve(settings: "Settings") -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    async with serving(settings) as started:
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_follow, args=(supervisor.pid, loop, stop), daemon=True).start()
+    async with serving(settings, listener) as started:
         gc.freeze()
         gc.set_threshold(20_000)  # A turn leaves little cyclic garbage, and large requests set off the default.
         gc.enable()
         sys.setswitchinterval(0.001)  # A busy thread hands the event loop its turn sooner.
-        print(_banner(settings, started), flush=True)
+        if first:
+            print(_banner(settings, started), flush=True)
         await stop.wait()
         log.info("stopping", grace_s=settings.stop_grace)
+
+
+def _follow(supervisor_pid: int, loop: asyncio.AbstractEventLoop, stop: asyncio.Event) -> None:
+    """A worker stops when its supervisor has been killed."""
+    while os.getppid() == supervisor_pid:
+        time.sleep(0.5)
+    loop.call_soon_threadsafe(stop.set)
 
 
 def _banner(settings: "Settings", started: "Serving") -> str:

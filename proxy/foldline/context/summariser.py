@@ -14,17 +14,19 @@ from foldline.context.budget import window_budget
 from foldline.context.prompt import lay_out, size_of
 from foldline.context.tokens import Meter
 from foldline.context.transcript import Transcript
-from foldline.errors import UpstreamError
+from foldline.errors import CallerError, RequestError
 from foldline.history.path import Path
 from foldline.history.records import Checkpoint, Fold, Instructions, Summary
 from foldline.settings import SummarySettings
+from foldline.spend.orders import Order, Payer
+from foldline.spend.till import Till
 from foldline.store.interface import now_ms
-from foldline.upstream.calls import Sender, read_all
+from foldline.upstream.calls import Sender, never_arrived, read_all
 from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.routes import Route, Routes
 from foldline.upstream.table import Window
-from foldline.wire.dialect import Dialect, Prompt, Usage
+from foldline.wire.dialect import Dialect, Prompt, Reply, Usage
 from foldline.wire.dialects import DIALECTS
 from foldline.wire.meaning import without_inline_thinking
 from foldline.wire.overflow import read_overflow
@@ -44,7 +46,7 @@ _REFUSAL = re.compile(r"\W*(?:I'm |I am )?(?:sorry|I (?:can't|cannot|can only|am
 class Patron(Struct, frozen=True):
     """The request on whose behalf we call a model. It holds the caller's key, so it lives in memory only."""
 
-    owner: str
+    payer: Payer
     route: Route
     sender: Sender
     dialect: Dialect
@@ -81,10 +83,16 @@ class _OverflowError(SummaryError):
 
 class Summariser:
     def __init__(
-        self, settings: SummarySettings, routes: Routes, catalogue: Catalogue, upstreams: Upstreams, meter: Meter
+        self,
+        settings: SummarySettings,
+        routes: Routes,
+        catalogue: Catalogue,
+        upstreams: Upstreams,
+        till: Till,
+        meter: Meter,
     ) -> None:
         self._settings, self._routes, self._catalogue = settings, routes, catalogue
-        self._upstreams, self._meter = upstreams, meter
+        self._upstreams, self._till, self._meter = upstreams, till, meter
         self._fixed_tokens = meter.count(briefs.as_aside(self._brief("add", 0))) + _FRAME_TOKENS
         self._refuse_limits: set[str] = set()
 
@@ -197,7 +205,7 @@ class Summariser:
         return patron.dialect if api == patron.dialect.name else DIALECTS[api]
 
     async def _window(self, patron: Patron) -> Window | None:
-        return await self._catalogue.window(*self._route(patron), patron.owner)
+        return await self._catalogue.window(*self._route(patron), patron.payer.owner)
 
     async def _prompt_tokens(self, patron: Patron) -> int:
         """The budget shows what the model can take; a known window allows more, and fewer calls."""
@@ -224,34 +232,30 @@ class Summariser:
         if route.model in self._refuse_limits:
             limit = None
         body = dialect.plain_request(route.model, earlier or Prompt([], []), text, limit, self._settings.params)
+        request = dialect.split_request(body)
+        media = any(dialect.view(each).attachments for each in earlier.messages) if earlier else False
+        order = Order(
+            patron.payer, "summary", route, dialect, request, body, tokens, window.tokens if window else None, media
+        )
         began = time.monotonic()
-        try:
-            async with asyncio.timeout(max(_SHORTEST_TIMEOUT_S, 6 * self._settings.deadline)):
-                response = await self._upstreams.call(route, sender, dialect, body, purpose="summary")
-                answer = await read_all(response)
-        except TimeoutError:
-            raise SummaryError("the model did not answer in time") from None
-        except UpstreamError as error:
-            raise SummaryError(error.code) from None
+        status, answer, reply, usage = await self._call(order, sender, wanted)
         spent.seconds += time.monotonic() - began
-        if overflow := read_overflow(response.status, answer):
+        if overflow := read_overflow(status, answer):
             stated = overflow.window
             if stated and (not window or stated < window.tokens):
-                self._catalogue.learn(route, patron.owner, Window(stated))
+                self._catalogue.learn(route, patron.payer.owner, Window(stated))
             elif tokens > _LEAST_PROMPT_TOKENS // 2:
-                self._catalogue.learn(route, patron.owner, Window(tokens))
+                self._catalogue.learn(route, patron.payer.owner, Window(tokens))
             raise _OverflowError("the model's window overflowed")
-        if response.status in (400, 422) and limit and (dialect.refused_addition(answer) or b"max_tokens" in answer):
+        if status in (400, 422) and limit and (dialect.refused_addition(answer) or b"max_tokens" in answer):
             self._refuse_limits.add(route.model)
             return await self._ask(patron, text, text_tokens, wanted, spent, earlier)
-        if response.status != 200:
-            raise SummaryError(f"the upstream answered {response.status}")
-        reply = dialect.read_reply(answer)
-        usage = reply.usage if reply and reply.usage else Usage(tokens, wanted)
+        if status != 200:
+            raise SummaryError(f"the upstream answered {status}")
         spent.usages.append(usage)
         log.info(
             "summary_call",
-            owner=patron.owner,
+            owner=patron.payer.owner,
             model=route.model,
             prompt_tokens=usage.prompt_tokens,
             reply_tokens=usage.reply_tokens,
@@ -263,6 +267,33 @@ class Summariser:
         if not notes or any(view.calls for view in views):
             raise SummaryError("the reply was empty or called a tool")
         return notes
+
+    async def _call(self, order: Order, sender: Sender, wanted: int) -> tuple[int, bytes, Reply | None, Usage]:
+        """One call, admitted and charged."""
+        try:
+            tab = await self._till.admit(order)
+        except CallerError as error:
+            raise SummaryError(error.code) from None
+        paid: Usage | None = Usage(order.prompt_tokens)
+        try:
+            async with asyncio.timeout(max(_SHORTEST_TIMEOUT_S, 6 * self._settings.deadline)):
+                response = await self._upstreams.call(order.route, sender, order.dialect, tab.body, purpose="summary")
+                answer = await read_all(response)
+            reply = order.dialect.read_reply(answer) if response.status == 200 else None
+            usage = (
+                reply.usage
+                if reply and reply.usage and reply.usage.prompt_tokens
+                else Usage(order.prompt_tokens, wanted)
+            )
+            paid = usage if response.status == 200 else None
+            return response.status, answer, reply, usage
+        except TimeoutError:
+            raise SummaryError("the model did not answer in time") from None
+        except RequestError as error:
+            paid = None if never_arrived(error) else paid
+            raise SummaryError(error.code) from None
+        finally:
+            self._till.close(tab, paid, unproxied=0)
 
 
 def _joined(task: briefs.Task, notes: str, written: str) -> str:

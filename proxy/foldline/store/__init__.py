@@ -1,9 +1,12 @@
-"""Logs of opaque bytes with leases, listing and expiry. The store knows nothing of chats."""
+"""Logs of opaque bytes with leases, listing and expiry; and counters. The store knows nothing of chats."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from foldline.errors import SetupError
+from foldline.settings import Settings
 from foldline.store.interface import Store
 
 
@@ -26,3 +29,14 @@ def store_at(url: str, must_exist: bool = False) -> Store:
         f"store: {scheme}:// is not known. Give a file's path, memory://, redis://, rediss://, "
         "redis+sentinel:// or redis+cluster://."
     )
+
+
+@asynccontextmanager
+async def opened(settings: Settings, creates: bool) -> AsyncIterator[Store]:
+    """For a command. Unless it `creates`, a file that was named and is missing is a slip."""
+    store = store_at(settings.store_url, must_exist=bool(settings.store) and not creates)
+    try:
+        await store.check()
+        yield store
+    finally:
+        await store.close()

@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct, field
 
 from foldline.errors import SetupError
+from foldline.store.counters import Counters
 
 FORMAT = 1
 STAMP_BYTES = 8
@@ -67,6 +68,7 @@ class Store(Protocol):
     """Every method raises StoreError when the back end cannot be reached."""
 
     label: str  # For people: it holds no password.
+    counters: Counters
 
     async def check(self) -> None:
         """Connect if need be. Raises SetupError where waiting cannot help, as for a newer format."""
@@ -99,6 +101,9 @@ class Store(Protocol):
 
     async def sweep(self) -> None:
         """Free what expired logs have left behind. They are unreadable before that."""
+
+    async def hazards(self) -> list[str]:
+        """The ways in which its settings can lose data, each with its remedy."""
 
     async def close(self) -> None: ...
 

@@ -17,8 +17,10 @@ from redis import exceptions
 
 from foldline.errors import SetupError, StoreError
 from foldline.store import redis_scripts
+from foldline.store.counters import Counters
 from foldline.store.interface import FORMAT, Cursor, Key, Outcome, Page, Row, Write, check_format, now_ms
 from foldline.store.redis_client import ScriptLane, connect, without_secrets
+from foldline.store.redis_counters import RedisCounters
 
 T = TypeVar("T")
 
@@ -47,6 +49,12 @@ def _alias_keys(key: Key) -> tuple[str, str]:
     return aliases, f"{aliases}:{_digest(key.name)}"
 
 
+@functools.lru_cache(4096)
+def _account_key(account: str) -> str:
+    """The counters' other keys begin with it."""
+    return f"foldline:{{{_digest('account', account)}}}:holds"
+
+
 def _listing(space: str, owner: str | None) -> str:
     return f"foldline:list:{space}" if owner is None else f"foldline:list:{space}:{_digest(owner)}"
 
@@ -65,6 +73,7 @@ class RedisStore:
         self._redis = connect(url)
         self._lane = ScriptLane(self._redis)
         self.label = f"Redis at {without_secrets(url)}"
+        self.counters: Counters = RedisCounters(self._redis, self._lane, self._reach, _account_key)
         self._checked = False
         script = self._redis.register_script
         self._open, self._read = script(redis_scripts.OPEN), script(redis_scripts.READ)
@@ -161,6 +170,20 @@ class RedisStore:
             if later := {_member(key): now_ms() + ms + 1 for key, ms in left_ms.items() if ms >= 0}:
                 await self._reach(self._redis.zadd(_REVIEWS_KEY, later))
             await self._unlist([key for key, ms in left_ms.items() if ms == -2])
+
+    async def hazards(self) -> list[str]:
+        """From INFO, as hosted servers refuse CONFIG. On Cluster, that is one node's."""
+        info = await self._reach(self._redis.info())
+        found = []
+        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+            found.append(
+                "Redis may evict conversations and spend counters when it is full. Set maxmemory-policy noeviction."
+            )
+        if info.get("aof_enabled") == 0:
+            found.append(
+                "Redis does not persist each write, so a restart loses all since its last snapshot. Set appendonly yes."
+            )
+        return found
 
     async def close(self) -> None:
         if self._batch:

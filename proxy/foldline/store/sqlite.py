@@ -7,6 +7,8 @@ from sqlite3 import Connection
 from typing import NamedTuple, TypeVar
 
 from foldline.errors import SetupError, StoreError
+from foldline.store import sqlite_counters
+from foldline.store.counters import Counters
 from foldline.store.interface import FORMAT, LEASE_MS, Cursor, Key, Outcome, Page, Row, Write, check_format, now_ms
 from foldline.store.sqlite_thread import Mode, SqliteThread
 
@@ -31,6 +33,7 @@ CREATE TABLE IF NOT EXISTS leases (
 CREATE TABLE IF NOT EXISTS aliases (
     space TEXT, owner TEXT, name TEXT, log INTEGER NOT NULL, PRIMARY KEY (space, owner, name)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS aliases_by_log ON aliases (log);
+{sqlite_counters.SCHEMA}
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -51,6 +54,7 @@ class _Log(NamedTuple):
 class SqliteStore:
     def __init__(self, path: Path | None) -> None:
         self.label = f"SQLite at {path}" if path else "memory (lost at exit)"
+        self.counters: Counters = sqlite_counters.SqliteCounters(self._run)
         self._path = path
         self._thread: SqliteThread | None = None
 
@@ -121,8 +125,12 @@ class SqliteStore:
         await self._run(
             "write", lambda db: db.execute("DELETE FROM leases WHERE expires_ms <= ?", (now_ms(),)).rowcount
         )
+        await self._run("write", sqlite_counters.forget_ended)
         if swept:
             await self._empty_journal()
+
+    async def hazards(self) -> list[str]:
+        return []
 
     async def close(self) -> None:
         if self._thread:

@@ -6,12 +6,13 @@ from foldline.context.budget import allowance, corrected, window_budget
 from foldline.context.fitting import Fitter
 from foldline.context.prompt import lay_out
 from foldline.context.recall.recaller import Recaller
-from foldline.errors import CallerError
+from foldline.errors import CallerError, RequestError
 from foldline.history.records import Correction
 from foldline.history.tree import STALE
 from foldline.turn.budgets import smallest
+from foldline.turn.charging import Cashier
 from foldline.turn.turn import Turn
-from foldline.upstream.calls import ReadResponse, Response, read_all
+from foldline.upstream.calls import ReadResponse, Response, never_arrived, read_all
 from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.table import Window
@@ -20,7 +21,10 @@ from foldline.wire.overflow import Overflow, read_overflow, refuses_signature
 
 
 class Forwarder:
-    def __init__(self, upstreams: Upstreams, catalogue: Catalogue, fitter: Fitter, recaller: Recaller) -> None:
+    def __init__(
+        self, upstreams: Upstreams, catalogue: Catalogue, fitter: Fitter, recaller: Recaller, cashier: Cashier
+    ) -> None:
+        self._cashier = cashier
         self._upstreams, self._catalogue, self._fitter, self._recaller = upstreams, catalogue, fitter, recaller
         self._refuse_usage: set[str] = set()  # Models whose servers do not know stream_options.
 
@@ -35,6 +39,7 @@ class Forwarder:
                 if usage_refused:
                     self._refuse_usage.add(model)
                 return response
+            self._cashier.cancel(turn)
             error = await read_all(response)
             overflow = None if overflowed else read_overflow(response.status, error)
             if overflow and await self._fit_again(turn, overflow):
@@ -49,7 +54,13 @@ class Forwarder:
         return await self._upstreams.count(turn.route, turn.ask.sender, turn.ask.dialect, endpoint, _body(turn))
 
     async def _call(self, turn: Turn) -> Response:
-        return await self._upstreams.call(turn.route, turn.ask.sender, turn.ask.dialect, _body(turn))
+        body = await self._cashier.admit(turn, _body(turn))
+        try:
+            return await self._upstreams.call(turn.route, turn.ask.sender, turn.ask.dialect, body)
+        except RequestError as error:
+            if never_arrived(error):
+                self._cashier.cancel(turn)
+            raise
 
     async def _drop_thinking(self, turn: Turn) -> bool:
         """After a refusal of signed thinking. False if it is the client's own doing, or there is none to drop."""

@@ -13,6 +13,7 @@ from foldline.history.conversations import Conversation
 from foldline.history.describing import Found
 from foldline.history.records import Compaction, Fold
 from foldline.owners import Owners
+from foldline.spend.orders import Payer
 from foldline.turn.budgets import Budgets
 from foldline.upstream.calls import Sender
 from foldline.upstream.routes import Routes
@@ -73,7 +74,13 @@ class Inspector:
         tree, state, team = conversation.tree, conversation.tree.state, self._owners.teams.get(conversation.key.owner)
         route = self._routes.for_model(model or state.model)
         budget = state.budget or self._budgets.configured(route, team.budget if team else None)
-        patron = Patron(conversation.key.owner, route, sender or Sender(), DIALECTS[state.api], budget)
+        patron = Patron(
+            Payer(conversation.key.owner, state.user, conversation.key.name),
+            route,
+            sender or Sender(),
+            DIALECTS[state.api],
+            budget,
+        )
         overhead = PRIMER_TOKENS + tree.instructions.tokens + state.schema_tokens
         frame = Frame(conversation, tree, state, patron, overhead, state.correction)
         return frame, self._fitter.plan(frame, tree.path_to(state.head))

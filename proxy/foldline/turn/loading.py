@@ -16,6 +16,7 @@ from foldline.history.reading import Reader, digest_of
 from foldline.history.recording import check_api, check_user
 from foldline.history.records import Answer, Correction
 from foldline.history.tree import NotLoadedError, Tree
+from foldline.spend.orders import Payer
 from foldline.store.interface import Key
 from foldline.tasks import off_loop
 from foldline.turn.locating import inherited, previous_tip
@@ -190,7 +191,8 @@ class Loader:
             tree.state.correction if tree.state.correction.model == turn.route.model else Correction(turn.route.model)
         )
         prefix, unnamed = None if turn.schema_tokens else turn.instructions, ask.unnamed or not ask.conversation_id
-        patron = Patron(ask.owner, turn.route, ask.sender, ask.dialect, turn.budget, prefix, unnamed)
+        payer = Payer(ask.owner, ask.user or tree.state.user, ask.conversation_id, not ask.unnamed)
+        patron = Patron(payer, turn.route, ask.sender, ask.dialect, turn.budget, prefix, unnamed)
         overhead = PRIMER_TOKENS + turn.instructions.tokens + turn.schema_tokens
         # A client that resends its history answers for its own changes of instructions and tools.
         basis = turn.basis if tree.state.signed and turn.reading.history == "new" else 0

@@ -9,6 +9,7 @@ from foldline.context.prompt import size_of
 from foldline.context.recall.recaller import Recaller
 from foldline.errors import CallerError
 from foldline.turn.budgets import Budgets
+from foldline.turn.charging import Cashier
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.loading import Loader
 from foldline.turn.relaying import relay, relay_count, replay
@@ -27,7 +28,9 @@ class Pipeline:
         recaller: Recaller,
         forwarder: Forwarder,
         saver: Saver,
+        cashier: Cashier,
     ) -> None:
+        self._cashier = cashier
         self._routes, self._budgets, self._loader = routes, budgets, loader
         self._fitter, self._recaller, self._forwarder, self._saver = fitter, recaller, forwarder, saver
 
@@ -35,7 +38,7 @@ class Pipeline:
         """Raises RequestError, unless the reply has begun: then the error is an event in it."""
         turn = Turn(ask, self._routes.for_model(ask.request.model))
         try:
-            turn.budget = await self._budgets.of(ask, turn.route)
+            await self._budgets.set_for(turn)
             await self._loader.load(turn)
             sink.note(conversation=turn.ask.conversation_id)
             if turn.replay:
@@ -48,14 +51,16 @@ class Pipeline:
                 await self._saver.spend_retry(turn)  # Now, in case we die before the attempt ends.
             response = await self._forwarder.forward(turn)
             _note(turn, sink)
-            await relay(turn, response, self._saver, sink)
+            await relay(turn, response, self._saver, self._cashier, sink)
         finally:
+            self._cashier.charge(turn)
             self._saver.finish(turn)
 
     async def count(self, ask: Ask, sink: Sink, endpoint: str) -> None:
         """Answer with the size of the prompt that `ask` would get now. No model is called, and nothing is stored."""
         turn = Turn(ask, self._routes.for_model(ask.request.model))
-        turn.budget, turn.deadline = await self._budgets.of(ask, turn.route), None
+        turn.deadline = None
+        await self._budgets.set_for(turn)
         await self._loader.load(turn)
         try:
             fit = await self._fitter.fit(turn.frame, turn.plan, turn.deadline)

@@ -4,19 +4,20 @@ import asyncio
 
 from foldline.errors import RequestError
 from foldline.tasks import off_loop
+from foldline.turn.charging import Cashier
 from foldline.turn.saving import Saver
 from foldline.turn.turn import Sink, Turn, report_headers
-from foldline.upstream.calls import Response, broken_off, read_all
+from foldline.upstream.calls import Headers, Response, broken_off, read_all
 from foldline.wire.dialect import StreamReader, Usage
 from foldline.wire.jsontext import dumps
 
 
-async def relay(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
+async def relay(turn: Turn, response: Response, saver: Saver, cashier: Cashier, sink: Sink) -> None:
     try:
         if response.status == 200 and response.is_stream:
-            await _relay_stream(turn, response, saver, sink)
+            await _relay_stream(turn, response, saver, cashier, sink)
         else:
-            await _relay_body(turn, response, saver, sink)
+            await _relay_body(turn, response, saver, cashier, sink)
     finally:
         response.close()
 
@@ -43,20 +44,23 @@ def replay(turn: Turn, sink: Sink) -> None:
     sink.send(200, headers, turn.ask.dialect.replay(request, answer.envelope, messages))
 
 
-async def _relay_body(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
-    body, report, stored = await read_all(response), turn.report, not turn.store_error
+async def _relay_body(turn: Turn, response: Response, saver: Saver, cashier: Cashier, sink: Sink) -> None:
+    body, stored = await read_all(response), not turn.store_error
     if response.status == 200:
         body = turn.ask.dialect.restored(turn.ask.request, body)
         reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
+        charging = cashier.charge(turn, reply.usage if reply else None, reply)  # It is stored beside the turn.
         stored = await saver.save(turn, reply)
+        if charging and not charging.done():
+            await asyncio.shield(charging)
         _note(sink, reply.usage if reply else None, stored)
-    sink.send(response.status, response.headers + report_headers(report, stored), body)
+    sink.send(response.status, response.headers + _headers(turn, stored), body)
 
 
-async def _relay_stream(turn: Turn, response: Response, saver: Saver, sink: Sink) -> None:
+async def _relay_stream(turn: Turn, response: Response, saver: Saver, cashier: Cashier, sink: Sink) -> None:
     request, dialect = turn.ask.request, turn.ask.dialect
     reader = dialect.read_stream(request, turn.prefill, hide_usage=turn.asked_usage)
-    await sink.begin(200, response.headers + report_headers(turn.report, not turn.store_error))
+    await sink.begin(200, response.headers + _headers(turn, not turn.store_error))
     try:
         await _pump(turn, response, reader, saver, sink)
     except (asyncio.CancelledError, ConnectionError):
@@ -65,6 +69,15 @@ async def _relay_stream(turn: Turn, response: Response, saver: Saver, sink: Sink
     except RequestError as error:
         sink.note(error=error.code)
         await sink.write(dialect.error_event(error))
+    finally:
+        charging = cashier.charge(turn, reader.usage, None if reader.finished and reader.usage else reader.reply())
+    if charging:
+        await asyncio.shield(charging)
+
+
+def _headers(turn: Turn, stored: bool) -> Headers:
+    lowered = [("X-Foldline-Reply-Limit", str(turn.lowered_limit))] if turn.lowered_limit else []
+    return report_headers(turn.report, stored) + lowered
 
 
 async def _pump(turn: Turn, response: Response, reader: StreamReader, saver: Saver, sink: Sink) -> None:

@@ -15,7 +15,8 @@ from foldline.history.conversations import Conversation
 from foldline.history.lease import Lease
 from foldline.history.reading import Reading
 from foldline.history.records import Answer, History, Instructions, Report
-from foldline.settings import RecallMode
+from foldline.settings import RecallMode, TeamSettings
+from foldline.spend.till import Tab
 from foldline.upstream.calls import Headers, Sender
 from foldline.upstream.routes import Route
 from foldline.wire.dialect import Dialect, Request
@@ -28,7 +29,7 @@ class Ask(Struct, frozen=True):
     request: Request
     owner: str
     sender: Sender = Sender()
-    team_budget: int | None = None
+    team: TeamSettings | None = None
     conversation_id: str | None = None
     user: str | None = None
     history: History | None = None
@@ -60,6 +61,7 @@ class Turn:
 
     # Loading.
     budget: int | None
+    window: int | None = None
     digests: list[int]
     request_digest = 0
     own_instructions: Instructions
@@ -80,6 +82,8 @@ class Turn:
     fit: Fit
     # Forwarding.
     asked_usage = False  # We added the request for stream usage, so the client does not expect it.
+    tab: Tab | None = None  # For the call under way, until it is charged.
+    lowered_limit: int | None = None
     # Saving.
     saved_tip = b""
     saving: asyncio.Task[Any] | None = None

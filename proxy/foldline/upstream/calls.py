@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from foldline.errors import UpstreamError
+from foldline.errors import RequestError, UpstreamError
 
 Headers = list[tuple[str, str]]
 
@@ -82,3 +82,8 @@ def silent(timeout_s: float) -> UpstreamError:
 
 def broken_off() -> UpstreamError:
     return UpstreamError("The upstream broke off before its reply was complete. Try again.", code="upstream_broke_off")
+
+
+def never_arrived(error: RequestError) -> bool:
+    """Whether a call that failed so cannot have been billed."""
+    return error.code not in ("upstream_timeout", "upstream_broke_off", "upstream_invalid")

@@ -24,10 +24,10 @@ class _Known(NamedTuple):
 
 
 class Catalogue:
-    def __init__(self, client: DirectClient, background: Background) -> None:
+    def __init__(self, client: DirectClient, table: ModelTable, background: Background) -> None:
         self._client = client
         self._background = background
-        self._table = ModelTable()
+        self._table = table
         self._known: LRUCache[str, _Known] = LRUCache(1024)
         self._asking: dict[str, asyncio.Task[_Known]] = {}
         # By owner, as an error may echo a caller's own words: nobody can shrink another's window.
@@ -56,7 +56,7 @@ class Catalogue:
         try:
             probe = Probe(self._client, route, sender)
             told = None if route.litellm or (route.base.host or "").endswith(_NEVER_TELL) else await probe.window()
-            listed = self._table.window(route.litellm.model if route.litellm else route.model)
+            listed = self._table.window(route.listed_as)
             now = time.monotonic()
             if told:
                 known = _Known(Window(told), now + _KEEP_TOLD_S)

@@ -1,13 +1,21 @@
 """Which upstream serves a model, and with whose key."""
 
 import functools
-import re
 import urllib.request
 from dataclasses import dataclass, field
 
 from yarl import URL
 
-from foldline.settings import KEY_HEADERS, LITELLM, LitellmSettings, ModelSettings, Settings, is_loopback
+from foldline.settings import (
+    KEY_HEADERS,
+    LITELLM,
+    LitellmSettings,
+    ModelSettings,
+    PriceSettings,
+    Settings,
+    is_loopback,
+    wildcard,
+)
 
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
@@ -26,6 +34,12 @@ class Route:
     proxy: str | None
     speaks: tuple[str, ...]  # Empty: whichever API the client used.
     key: str | None = field(repr=False)
+    price: PriceSettings | None
+
+    @property
+    def listed_as(self) -> str:
+        """Its name in litellm's table."""
+        return self.litellm.model if self.litellm else self.model
 
     def is_direct_for(self, api: str) -> bool:
         return not self.litellm and (not self.speaks or api in self.speaks)
@@ -45,10 +59,7 @@ class Route:
 class Routes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._patterns = [
-            (re.compile(".*".join(map(re.escape, entry.name.split("*"))), re.DOTALL), entry)
-            for entry in settings.models
-        ]
+        self._patterns = [(wildcard(entry.name), entry) for entry in settings.models]
         self.for_model = functools.lru_cache(1024)(self._build)
 
     def named_models(self) -> list[str]:
@@ -86,6 +97,7 @@ class Routes:
             _proxy(base),
             tuple(entry.speaks),
             key.get_secret_value() if key else None,
+            entry.price,
         )
 
 

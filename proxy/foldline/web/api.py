@@ -53,9 +53,7 @@ class ConversationsApi:
 
     async def _list(self, call: Call) -> Listing[Overview]:
         """List conversations, the latest first."""
-        if not (self._on_loopback or call.caller.on_team or call.caller.is_admin):
-            message = "Off loopback, listing needs a team key or the admin key: a model server may accept any key."
-            raise CallerError(message, code="permission_denied", status=403)
+        call.check_may_list(self._on_loopback)
         (offset, limit), user = call.page(100), call.user
         rows: list[Overview] = []
         # One user's conversations are picked from the owner's, so their offset is counted here.

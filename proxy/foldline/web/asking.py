@@ -52,7 +52,7 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
         request,
         caller.owner,
         caller.sender,
-        caller.team_budget,
+        caller.team,
         conversation_id,
         text_header(http, "X-User-Id"),
         history,

@@ -4,8 +4,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from foldline.errors import CallerError
-from foldline.owners import Owners
-from foldline.settings import ADMIN, KEY_HEADERS
+from foldline.settings import ADMIN, KEY_HEADERS, TeamSettings
+from foldline.spend.keys import Keyring
 from foldline.upstream.calls import Sender, without_scheme
 from foldline.upstream.direct import HOP_HEADERS
 
@@ -19,16 +19,15 @@ _KEPT_HERE = HOP_HEADERS | {
 class Caller(Struct, frozen=True):
     owner: str
     sender: Sender
-    on_team: bool
-    team_budget: int | None
+    team: TeamSettings | None
 
     @property
     def is_admin(self) -> bool:
         return self.owner == ADMIN
 
 
-def identify(request: web.Request, owners: Owners) -> Caller:
-    headers, key_headers = [], []
+async def identify(request: web.Request, keyring: Keyring) -> Caller:
+    owners, headers, key_headers = keyring.owners, [], []
     for name, value in request.headers.items():
         name = name.lower()
         if name in _KEPT_HERE:
@@ -41,6 +40,8 @@ def identify(request: web.Request, owners: Owners) -> Caller:
     keys = [key for _, value in key_headers if (key := without_scheme(value))]
     # Some SDKs fill two key headers, one of them with a placeholder.
     owner = next(filter(None, map(owners.named, keys)), None)
+    for key in keys if owners.teams else ():
+        owner = owner or await keyring.team_of(key)
     if owner:
         key_headers = []
     elif owners.teams or not all(map(str.isprintable, keys)):
@@ -49,6 +50,4 @@ def identify(request: web.Request, owners: Owners) -> Caller:
         )
     team = owners.teams.get(owner or "")
     sender = Sender(key_headers, headers, request.rel_url.raw_query_string)
-    return Caller(
-        owner or owners.of(" ".join(dict.fromkeys(keys))), sender, team is not None, team.budget if team else None
-    )
+    return Caller(owner or owners.of(" ".join(dict.fromkeys(keys))), sender, team)

@@ -9,28 +9,32 @@ from yarl import URL
 
 from foldline import log
 from foldline.errors import CallerError, RequestError
+from foldline.metrics import Metrics
 from foldline.settings import Settings, is_loopback
-from foldline.web.exchange import Exchange
+from foldline.web.exchange import Exchange, Intake
 from foldline.wire.dialect import Dialect
 
 Endpoint = Callable[[Exchange], Awaitable[None]]
 
 _HUNG_UP = 499
+_LONGEST_STALL_S = 60
 
 
 class Edge:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self._intake = Intake(min(settings.timeout, _LONGEST_STALL_S))
         self._origins = frozenset(settings.allowed_origins)
-        self._on_loopback = is_loopback(settings.host)
+        self.on_loopback = is_loopback(settings.host)
         self._local_host: str | None = None  # The last Host found to be local; it seldom changes.
 
     def around(
-        self, endpoint: Endpoint, dialect: Dialect, quiet: bool = False
+        self, endpoint: Endpoint, dialect: Dialect, label: str = "other", quiet: bool = False
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        """`quiet` logs only failures, for probes that come every few seconds."""
+        """`label` names it in the metrics. `quiet` logs only failures, for probes that come every few seconds."""
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            exchange, began, status = Exchange(request, dialect), time.perf_counter(), _HUNG_UP
+            exchange, began, status = Exchange(request, dialect, self._intake), time.perf_counter(), _HUNG_UP
             try:
                 await self._serve(endpoint, exchange)
                 if exchange.response is None:
@@ -39,13 +43,13 @@ class Edge:
                 return exchange.response
             finally:
                 if not quiet or status != 200:
-                    ms = round((time.perf_counter() - began) * 1000, 1)
+                    self.metrics.request(label, status, seconds := time.perf_counter() - began, exchange.notes)
                     log.info(
                         "request",
                         method=request.method,
                         path=_printable(request.rel_url.raw_path),
                         status=status,
-                        ms=ms,
+                        ms=round(seconds * 1000, 1),
                         **exchange.notes,
                     )
 
@@ -72,7 +76,7 @@ class Edge:
         """Any web page can send requests to loopback, and can point a name of its own at it."""
         headers = exchange.request.headers
         host, origin = headers.get("Host"), headers.get("Origin")
-        if self._on_loopback and host and host != self._local_host:
+        if self.on_loopback and host and host != self._local_host:
             if not _names_loopback(host):
                 message = "Foldline listens on loopback, so Host must be localhost or a loopback address."
                 raise CallerError(message, code="foreign_host", status=403)
@@ -104,6 +108,7 @@ def _allow_preflight(exchange: Exchange) -> None:
 def _refuse(exchange: Exchange, error: RequestError) -> None:
     exchange.note(error=error.code)
     if exchange.response is None or not exchange.response.prepared:
+        exchange.headers += error.headers
         exchange.send_json(exchange.dialect.error_body(error), error.status)
     elif transport := exchange.request.transport:
         transport.close()  # A reply that has begun must not seem to end well.

@@ -1,22 +1,33 @@
 """One HTTP request and its reply: reading the body, writing the reply, and what the log line will say."""
 
+import asyncio
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from foldline.errors import CallerError
+from foldline.errors import CallerError, RateError
 from foldline.upstream.calls import Headers
 from foldline.wire.dialect import Dialect
 from foldline.wire.jsontext import MAX_BYTES
 
+_SMALL_BYTES, _UNBUFFERED_BYTES = 2**20, 60_000
 _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
+
+
+class Intake:
+    """What all requests share: how long a client may stall, and how much of their bodies may be on its way in."""
+
+    def __init__(self, stall_s: float) -> None:
+        self.stall_s = stall_s
+        self.spare_bytes = 4 * MAX_BYTES
 
 
 class Exchange:
     """It is the pipeline's Sink."""
 
-    def __init__(self, request: web.Request, dialect: Dialect) -> None:
+    def __init__(self, request: web.Request, dialect: Dialect, intake: Intake) -> None:
+        self._intake = intake
         self.request = request
         self.dialect = dialect  # Errors take its shape.
         self.headers: Headers = []  # For any reply, errors included.
@@ -30,20 +41,31 @@ class Exchange:
             raise CallerError(
                 "Content-Encoding must be gzip, deflate or zstd.", code="unsupported_encoding", status=415
             )
-        pieces, size = list[bytes](), request.content_length or 0
+        if (request.content_length or 0) > MAX_BYTES:
+            raise _too_large()
+        pieces, size, intake, content = list[bytes](), 0, self._intake, request.content
         try:
-            if size <= MAX_BYTES:
-                size = 0
-                while size <= MAX_BYTES and (piece := await request.content.readany()):
-                    pieces.append(piece)
-                    size += len(piece)
+            while piece := content.read_nowait() or (b"" if content.at_eof() else await self._next_piece()):
+                pieces.append(piece)
+                size, intake.spare_bytes = size + len(piece), intake.spare_bytes - len(piece)
+                if size > MAX_BYTES:
+                    raise _too_large()
+                if intake.spare_bytes < 0 and size > _SMALL_BYTES:
+                    raise RateError("Too many large request bodies are arriving at once. Try again.", 1)
+            return b"".join(pieces)
         except (web.RequestPayloadError, HttpProcessingError):
-            raise CallerError(
-                "The request body is cut short, or is not in its Content-Encoding.", code="invalid_body"
-            ) from None
-        if size > MAX_BYTES:
-            raise CallerError("The request body is over 64 MiB.", code="request_too_large", status=413)
-        return b"".join(pieces)
+            message = "The request body is cut short, or is not in its Content-Encoding."
+            raise CallerError(message, code="invalid_body") from None
+        finally:
+            intake.spare_bytes += size
+            pieces.clear()  # An error's traceback would keep them.
+
+    async def _next_piece(self) -> bytes:
+        try:
+            async with asyncio.timeout(self._intake.stall_s):
+                return await self.request.content.readany()
+        except TimeoutError:
+            raise CallerError("The request body stopped arriving.", code="invalid_body", status=408) from None
 
     def note(self, **fields: Any) -> None:
         self.notes.update(fields)
@@ -61,9 +83,24 @@ class Exchange:
 
     async def write(self, data: bytes) -> None:
         assert self.response is not None
-        await self.response.write(data)
+        transport = self.request.transport
+        if transport and not transport.get_write_buffer_size() and len(data) < _UNBUFFERED_BYTES:
+            await self.response.write(data)  # It cannot wait, so it needs no timer.
+            return
+        try:
+            async with asyncio.timeout(self._intake.stall_s):
+                await self.response.write(data)
+        except TimeoutError:
+            self.note(error="client_stalled")
+            if transport:
+                transport.abort()
+            raise ConnectionResetError from None
 
     def _with_ours(self, headers: Headers) -> Headers:
         """A reply names the conversation that its log line does."""
         named = self.notes.get("conversation")
         return [*headers, *self.headers, ("X-Conversation-Id", named)] if named else headers + self.headers
+
+
+def _too_large() -> CallerError:
+    return CallerError("The request body is over 64 MiB.", code="request_too_large", status=413)

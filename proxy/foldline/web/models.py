@@ -6,14 +6,15 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from foldline.errors import CallerError
-from foldline.owners import Owners
+from foldline.spend.keys import Keyring
+from foldline.spend.till import Till
 from foldline.turn.locating import Locator
 from foldline.turn.pipeline import Pipeline
 from foldline.turn.turn import Ask
 from foldline.upstream.direct import DirectClient
 from foldline.upstream.routes import Route, Routes
 from foldline.web.asking import ask_from
-from foldline.web.callers import identify
+from foldline.web.callers import Caller, identify
 from foldline.web.exchange import Exchange
 from foldline.wire import jsontext
 from foldline.wire.jsontext import JsonError
@@ -31,9 +32,9 @@ _FORM_MODEL = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n)*\r\n([ -~]{1,512}
 
 class ModelEndpoints:
     def __init__(
-        self, owners: Owners, locator: Locator, pipeline: Pipeline, routes: Routes, client: DirectClient
+        self, keyring: Keyring, till: Till, locator: Locator, pipeline: Pipeline, routes: Routes, client: DirectClient
     ) -> None:
-        self._owners, self._locator, self._pipeline = owners, locator, pipeline
+        self._keyring, self._till, self._locator, self._pipeline = keyring, till, locator, pipeline
         self._routes, self._client = routes, client
 
     async def turn(self, exchange: Exchange) -> None:
@@ -43,19 +44,25 @@ class ModelEndpoints:
         ask = replace(await self._ask(exchange), is_trial=True)
         await self._pipeline.count(ask, exchange, COUNT_ENDPOINTS[ask.dialect.name])
 
+    async def _caller(self, exchange: Exchange) -> Caller:
+        caller = await identify(exchange.request, self._keyring)
+        exchange.note(owner=caller.owner)
+        if caller.team:
+            await self._till.check_rate(caller.team)
+        return caller
+
     async def _ask(self, exchange: Exchange) -> Ask:
         http = exchange.request
-        caller = identify(http, self._owners)
-        exchange.note(owner=caller.owner)
+        caller = await self._caller(exchange)
         request = exchange.dialect.split_request(await exchange.body(), http.match_info.get("deployment"))
+        _check_allowed(caller, request.model)
         ask = await self._locator.locate(ask_from(http, caller, exchange.dialect, request))
         exchange.note(model=request.model, conversation=ask.conversation_id, stream=request.stream)
         return ask
 
     async def pass_through(self, exchange: Exchange) -> None:
         http, path = exchange.request, exchange.request.match_info["path"]
-        caller = identify(http, self._owners)
-        exchange.note(owner=caller.owner)
+        caller = await self._caller(exchange)
         # An upstream may read such a path as another one, and so as a turn that no budget has checked.
         if re.search(r"(^|/)\.{0,2}(/|$)|[\\%;]", path) or _OURS.fullmatch(path) or "Upgrade" in http.headers:
             raise not_found(exchange)
@@ -70,6 +77,11 @@ class ModelEndpoints:
             exchange.send_json(jsontext.dumps({"object": "list", "data": models}))
             return
         _check_passable(route, http.method, path)
+        if caller.team and not (http.method in ("GET", "HEAD") and path.partition("/")[0] == "models"):
+            _check_allowed(caller, route.model)
+            if caller.team.is_capped:
+                message = "Under a spend cap, only turns are served: the cost of this endpoint cannot be bounded."
+                raise CallerError(message, code="cost_unbounded", status=403)
         response = await self._client.send(route, caller.sender, quote(path, safe="/:@"), body or None, http.method)
         try:
             await exchange.begin(response.status, response.headers)
@@ -84,6 +96,12 @@ def not_found(exchange: Exchange) -> CallerError:
     asked = f"{request.method} {request.rel_url.raw_path[:200]!a}"
     message = f"Foldline does not serve {asked}. Turns go to POST /v1/chat/completions, /v1/responses or /v1/messages."
     return CallerError(message, code="unknown_endpoint", status=404)
+
+
+def _check_allowed(caller: Caller, model: str) -> None:
+    if caller.team and not caller.team.allows(model):
+        message = f"This team may use only these models: {', '.join(caller.team.models or ['none'])}."
+        raise CallerError(message, code="model_not_allowed", status=403, param="model")
 
 
 def _check_passable(route: Route, method: str, path: str) -> None:

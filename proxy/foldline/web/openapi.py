@@ -8,12 +8,16 @@ from foldline import __version__
 from foldline.web.operations import Operation
 
 _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
-    "id": ({"type": "string"}, "The conversation's id, percent-encoded."),
+    "id": ({"type": "string"}, "The id, percent-encoded."),
     "offset": ({"type": "integer", "minimum": 0}, "Rows to skip."),
     "limit": ({"type": "integer", "minimum": 1}, "The most rows to give."),
     "number": ({"type": "integer", "minimum": 1}, "The message's number on the head's path."),
     "q": ({"type": "string"}, "The words to search for."),
-    "owner": ({"type": "string"}, "For the admin key: whose conversation."),
+    "by": ({"type": "string"}, "Some of team, user, conversation, model, purpose and day, with commas between."),
+    "since": ({"type": "string", "format": "date"}, "The first UTC day. Default: 30 days before the last."),
+    "until": ({"type": "string", "format": "date"}, "The last UTC day. Default: today."),
+    "format": ({"enum": ["json", "csv"]}, "CSV holds every row."),
+    "owner": ({"type": "string"}, "For the admin key: only this owner's."),
     "branch": ({"type": "string"}, "A branch's id, in place of the head."),
     "model": (
         {"type": "string"},

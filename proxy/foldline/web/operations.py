@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from foldline.errors import CallerError, malformed
-from foldline.owners import Owners
+from foldline.spend.keys import Keyring
 from foldline.web.asking import text_header
 from foldline.web.callers import Caller, identify
 from foldline.web.exchange import Exchange
@@ -26,8 +26,11 @@ class Listing(Struct, Generic[T]):
     has_more: bool
 
 
-class Stream(Struct, frozen=True):
-    events: bytes
+class Document(Struct, frozen=True):
+    """An answer that is not JSON."""
+
+    content_type: str
+    body: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,11 @@ class Call:
             message = "Only the admin key may name another owner."
             raise CallerError(message, code="permission_denied", status=403, param="owner")
         return self.caller.owner
+
+    def check_may_list(self, on_loopback: bool) -> None:
+        if not (on_loopback or self.caller.team or self.caller.is_admin):
+            message = "Off loopback, listing needs a team key or the admin key: a model server may accept any key."
+            raise CallerError(message, code="permission_denied", status=403)
 
     def text(self, name: str) -> str | None:
         """From the path, or else the query."""
@@ -77,8 +85,8 @@ class Operation:
     parameters: tuple[str, ...] = ()
     takes: Any = None
 
-    async def serve(self, owners: Owners, exchange: Exchange) -> None:
-        caller, body = identify(exchange.request, owners), None
+    async def serve(self, keyring: Keyring, exchange: Exchange) -> None:
+        caller, body = await identify(exchange.request, keyring), None
         exchange.note(owner=caller.owner)
         if self.takes:
             try:
@@ -88,8 +96,8 @@ class Operation:
             except msgspec.ValidationError as error:
                 raise CallerError(f"The request body is wrong: {error}.", code="invalid_value") from None
         answer = await self.run(Call(exchange.request, caller, body))
-        if isinstance(answer, Stream):
-            exchange.send(200, [("Content-Type", "text/event-stream")], answer.events)
+        if isinstance(answer, Document):
+            exchange.send(200, [("Content-Type", answer.content_type)], answer.body)
         else:
             exchange.send_json(dumps(answer))
 

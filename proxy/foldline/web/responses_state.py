@@ -11,7 +11,7 @@ from foldline.history.records import Answer
 from foldline.history.responses import Item
 from foldline.turn.holdings import Holdings, described
 from foldline.turn.locating import not_held
-from foldline.web.operations import Call, Operation, Stream
+from foldline.web.operations import Call, Document, Operation
 from foldline.wire.responses.replies import as_stream
 
 _USUAL_ITEMS, _MOST_ITEMS = 20, 100
@@ -65,10 +65,10 @@ class ResponsesState:
         message = "Only a background response can be cancelled, and Foldline serves none. Close the request instead."
         raise CallerError(message, code="unsupported_endpoint")
 
-    async def _retrieve(self, call: Call) -> Item | Stream:
+    async def _retrieve(self, call: Call) -> Item | Document:
         conversation, answer = await self._response(call)
         response = responses.as_response(conversation.tree, answer)
-        return Stream(as_stream(response)) if call.text("stream") == "true" else response
+        return Document("text/event-stream", as_stream(response)) if call.text("stream") == "true" else response
 
     async def _delete(self, call: Call) -> Item:
         await self._holdings.delete_response(*await self._response(call))

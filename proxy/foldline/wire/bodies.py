@@ -92,9 +92,12 @@ def openai_usage(usage: object, prompt: str, reply: str) -> Usage | None:
     """`prompt` and `reply` are the names of the two counts."""
     if not isinstance(usage, dict):
         return None
-    details = usage.get(f"{prompt}_details")
-    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
-    return Usage(positive(usage.get(prompt)) or 0, positive(usage.get(reply)) or 0, positive(cached) or 0)
+    read, written = (
+        found if isinstance(found := usage.get(f"{name}_details"), dict) else {} for name in (prompt, reply)
+    )
+    parts = (read.get("cached_tokens"), read.get("cache_write_tokens") or read.get("cache_creation_tokens"))
+    counts = (usage.get(prompt), usage.get(reply), *parts, read.get("audio_tokens"), written.get("audio_tokens"))
+    return Usage(*[positive(count) or 0 if count else 0 for count in counts])
 
 
 def openai_error(error: RequestError) -> dict[str, Any]:

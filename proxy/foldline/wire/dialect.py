@@ -39,6 +39,11 @@ class Request(Struct, frozen=True):
     stateful: Stateful | None = None
     history_field: str = "messages"
     first_index: int = 0  # Of `messages` in that field.
+    stated_limit: int | None = None  # The larger, where an API has two fields for it.
+
+    @property
+    def longest_reply(self) -> int | None:
+        return self.stated_limit or self.reply_limit
 
     def name_of(self, index: int) -> str:
         """For an error in one of `messages`."""
@@ -54,6 +59,9 @@ class Usage(Struct, frozen=True, array_like=True):
     prompt_tokens: int = 0
     reply_tokens: int = 0
     cached_tokens: int = 0
+    written_tokens: int = 0  # To the cache. These, like the cached and audio ones, are part of the prompt's.
+    audio_tokens: int = 0
+    reply_audio_tokens: int = 0
 
 
 class Reply(Struct, frozen=True):

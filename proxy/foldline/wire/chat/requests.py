@@ -40,6 +40,7 @@ def split_request(body: bytes, model: str | None = None) -> Request:
         reply_limit=positive(values.get("max_completion_tokens")) or positive(values.get("max_tokens")),
         choices=positive(values.get("n")) or 1,
         first_index=leading,
+        stated_limit=max(positive(values.get("max_completion_tokens")) or 0, positive(values.get("max_tokens")) or 0),
     )
 
 

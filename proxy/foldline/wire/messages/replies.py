@@ -52,7 +52,7 @@ def read_usage(usage: object) -> Usage | None:
         return None
     names = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
     fresh, written, cached, reply = (positive(usage.get(name)) or 0 for name in names)
-    return Usage(fresh + written + cached, reply, cached)
+    return Usage(fresh + written + cached, reply, cached, written)
 
 
 def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> bytes:
@@ -72,6 +72,7 @@ def error_event(error: RequestError) -> bytes:
 
 def _error(error: RequestError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    kind = error.type if error.type == "insufficient_quota" else kind
     # Claude's clients know an overflow by these words.
     message = f"prompt is too long: {error.message}" if error.code == "context_length_exceeded" else error.message
     return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
