@@ -52,6 +52,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(read, encoding):
         ("Budget: 5", "Did you mean budget?"),
         ("budgit:", "Did you mean budget?"),
         ("summary_model: m", "Did you mean model, indented under summary?"),
+        ("teams: [{name: a, cap: '${UNSET_NAME:-}'}]", "cap must have the form"),
         ("ttl: 30", "ttl: needs a unit"),
         ("upstream_key: $OPENAI_API_KEY", "names a variable"),
         ("models: [{name: a, windw: 5}]", r"models\[0\].windw is not a setting. Did you mean window?"),

@@ -198,6 +198,15 @@ class TeamSettings(_Section):
     conversation_cap: CapSettings | None = None
     webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _caps_are_whole(cls, values: object) -> object:
+        """An empty value is unset elsewhere. Here that would lift a cap because a variable is missing."""
+        for name in ("cap", "user_cap", "conversation_cap"):
+            if isinstance(values, dict) and not isinstance(values.get(name, {}), dict | CapSettings):
+                raise ValueError(f"{name} must have the form {{usd: 50, per: month}}, or be left out")
+        return values
+
     @property
     def is_capped(self) -> bool:
         return bool(self.cap or self.user_cap or self.conversation_cap)

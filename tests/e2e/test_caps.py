@@ -261,3 +261,24 @@ async def test_a_team_has_its_models_and_its_rate(serve, store_url):
     served = [await replicas[at % 2].say(user("hi"), model=name) for at, name in enumerate(["m", "other", "m2", "m"])]
     assert [each.status for each in served] == [200, 403, 200, 429]
     assert 0 < int(served[-1].headers["Retry-After"]) <= 60
+
+
+async def test_a_call_that_is_abandoned_unseen_is_charged_its_whole_reply(serve, model):
+    proxy = await serve(**team(cap={"usd": 5}))
+    model.script.append(held(asyncio.Event()))
+    asking = asyncio.create_task(proxy.say(user("hi"), max_tokens=2000))
+    await until(lambda: model.turns)
+    asking.cancel()
+
+    async def rows():
+        return (await usage(proxy))["data"]
+
+    assert [row["reply_tokens"] for row in await until(rows)] == [2000]
+
+
+async def test_one_token_is_charged_as_one_and_an_unreadable_n_is_refused(serve, model):
+    Tally(model)
+    proxy = await serve(**team(cap={"usd": 5}))
+    await proxy.say(user("hi"), max_tokens=1)
+    assert (await usage(proxy))["data"][0]["reply_tokens"] == 1
+    assert {(await proxy.say(user("hi"), n=n)).error["param"] for n in ("4", 10**20, 1.5, [1])} == {"n"}

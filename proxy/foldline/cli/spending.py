@@ -105,6 +105,8 @@ def usage(
     async def work(opened: "Store", _: "Keyring") -> None:
         groups = [group.strip() for group in by.lower().split(",")]
         found = await ledger.report(opened.counters, team, groups, since, until)
+        if team and team not in await opened.counters.accounts():
+            print(f"The ledger has nothing of {team!r} on any day.", file=sys.stderr)
         if as_csv:
             sys.stdout.buffer.write(ledger.as_csv(found, groups))
         else:

@@ -6,7 +6,7 @@ import time
 from msgspec import Struct
 
 from foldline.context.budget import allowance, corrected
-from foldline.context.plan import Limits, Plan
+from foldline.context.plan import Limits, Plan, is_far_from
 from foldline.context.prompt import size_of
 from foldline.context.summaries import Job, Summaries
 from foldline.context.summariser import Patron, Stretch
@@ -78,6 +78,8 @@ class Fitter:
 
     def prepare(self, frame: Frame, path: Path) -> None:
         """Begin the summary that the next few turns will need, if any."""
+        if not (frame.tree.checkpoints or self._settings.max_messages) and is_far_from(frame.room, path):
+            return
         plan = self.plan(frame, path)
         if plan.is_near and (cut := plan.cut_ahead(ready := frame.tree.summaries_on(path))):
             self._summaries.start(self._job(frame, plan, cut, ready))

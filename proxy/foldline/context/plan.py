@@ -48,6 +48,11 @@ class Limits(Struct, frozen=True):
         return min(int(self.room * _NAMES), _MOST_NOTES_TOKENS // 2)
 
 
+def is_far_from(room: int, path: Path) -> bool:
+    """Whether no lead could make a summary due, which takes no plan to tell."""
+    return path.tokens < room * (1 - _MOST_LEAD)
+
+
 class Plan:
     """For one path under one set of limits. Only `next_checkpoint`, `with_summary` and `stopgap` parse or count."""
 

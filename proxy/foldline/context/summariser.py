@@ -274,7 +274,7 @@ class Summariser:
             tab = await self._till.admit(order)
         except CallerError as error:
             raise SummaryError(error.code) from None
-        paid: Usage | None = Usage(order.prompt_tokens)
+        paid: Usage | None = tab.unanswered
         try:
             async with asyncio.timeout(max(_SHORTEST_TIMEOUT_S, 6 * self._settings.deadline)):
                 response = await self._upstreams.call(order.route, sender, order.dialect, tab.body, purpose="summary")

@@ -62,7 +62,8 @@ class Keyring:
     async def create(self, team: str, name: str) -> NewKey:
         if team not in self.owners.teams:
             raise malformed(
-                "team", f"must be one of the `teams` in the settings ({', '.join(self.owners.teams) or 'none'})"
+                "team",
+                f"must be one of the `teams` in the settings ({', '.join(self.owners.teams) or 'none: give --config'})",
             )
         key = _PREFIX + secrets.token_urlsafe(32)
         stored = _Stored(hashed(key), name, datetime.now(UTC))

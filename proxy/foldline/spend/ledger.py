@@ -55,6 +55,8 @@ async def report(
         raise malformed("by", f"must be some of {', '.join(GROUPS)}")
     last = _day("until", until) if until else datetime.now(UTC).date()
     first = _day("since", since) if since else last - timedelta(min(_USUAL_DAYS, last.toordinal()) - 1)
+    if first > last:
+        raise malformed("since", "must not be after until")
     sums: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * WIDTH)
     for account in [owner] if owner is not None else await counters.accounts():
         for book, name, amounts in await counters.read(account, f"{_BOOK}{first}", f"{_BOOK}{last}"):

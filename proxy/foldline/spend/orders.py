@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from foldline.errors import CallerError
+from foldline.errors import CallerError, malformed
 from foldline.spend.prices import Manner
 from foldline.upstream.routes import Route
 from foldline.wire.dialect import Dialect, Request
@@ -16,11 +16,11 @@ _CLIENT_TOOL = re.compile(
     r"None|function|custom|namespace|local_shell|apply_patch|(computer|bash|text_editor|memory).*"
 )
 _HOSTED_FIELDS = frozenset(
-    ("web_search_options", "mcp_servers", "container", "prompt", "prediction", "context_management")
+    ("web_search_options", "mcp_servers", "container", "prompt", "prediction", "best_of", "context_management")
 )
 _MANNER_FIELDS = frozenset(("service_tier", "modalities"))
 _CACHE_LIFE = re.compile(rb'"ttl"\s*:\s*"(\d+)h"')
-_USUAL = Manner()
+USUAL_MANNER = Manner()
 
 
 class Payer(Struct, frozen=True):
@@ -47,7 +47,7 @@ def manner_of(order: Order, has_lives: bool) -> Manner:
     fields = order.request.fields
     hours = max(map(int, _CACHE_LIFE.findall(order.body)), default=0) if has_lives else 0
     if not (hours or order.has_media or not _MANNER_FIELDS.isdisjoint(fields)):
-        return _USUAL
+        return USUAL_MANNER
     tier = loads(fields.get("service_tier", b"null"))
     audio = b"audio" in bytes(fields.get("modalities", b"")) or (order.has_media and b'_audio"' in order.body)
     return Manner(tier[:20] if isinstance(tier, str) else "", f"{hours}hr" if hours else "", audio)
@@ -55,6 +55,8 @@ def manner_of(order: Order, has_lives: bool) -> Manner:
 
 def check_bounded(order: Order) -> None:
     fields = order.request.fields
+    if "n" in fields and loads(fields["n"]) not in (None, order.request.choices):  # A lenient server reads "4" as 4.
+        raise malformed("n", "must be a whole number, 1 or more")
     hosted = [name for name in _HOSTED_FIELDS.intersection(fields) if _bills(name, bytes(fields[name]))]
     hosted += _hosted_tools(bytes(fields["tools"])) if "tools" in fields else ()
     if hosted or "search" in order.route.model:

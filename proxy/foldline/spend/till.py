@@ -15,9 +15,9 @@ from foldline.settings import TeamSettings
 from foldline.spend import caps, ledger
 from foldline.spend.alerts import Alerts
 from foldline.spend.caps import Cap
-from foldline.spend.orders import Order, check_bounded, manner_of
+from foldline.spend.orders import USUAL_MANNER, Order, check_bounded, manner_of
 from foldline.spend.postings import Postings, new_id
-from foldline.spend.prices import Manner, Price
+from foldline.spend.prices import Price
 from foldline.store.counters import Counter, Counters, Hold, Refusal, Tally
 from foldline.tasks import Background
 from foldline.upstream.routes import Route
@@ -38,11 +38,11 @@ _LEAST_CACHED_TOKENS = 1024
 class Tab:
     """One admitted call. `body` is what to send: it has a lower reply limit if `lowered_limit` says so."""
 
-    __slots__ = ("body", "caps", "hold_id", "lowered_limit", "manner", "order", "price", "row")
+    __slots__ = ("body", "caps", "hold_id", "lowered_limit", "manner", "order", "price", "reply_room", "row")
 
     def __init__(self, order: Order, price: Price | None) -> None:
         self.order, self.price, self.body = order, price, order.body
-        self.manner = manner_of(order, price.has_cache_lives) if price else Manner()
+        self.manner = manner_of(order, price.has_cache_lives) if price else USUAL_MANNER
         payer = order.payer
         self.row: Counter = ledger.row_for(
             caps.today(), payer.user, payer.conversation, order.route.model, order.purpose
@@ -50,6 +50,12 @@ class Tab:
         self.caps: list[Cap] = []
         self.hold_id = ""
         self.lowered_limit: int | None = None
+        self.reply_room = 0  # The tokens that were reserved for under a cap.
+
+    @property
+    def unanswered(self) -> Usage:
+        """For a call that went out and was given up unseen. The provider may have finished it, so a cap counts that."""
+        return Usage(self.order.prompt_tokens, self.reply_room)
 
     def cost(self, usage: Usage) -> int:
         return self.price.rates(usage.prompt_tokens, self.manner).of(usage) if self.price else 0
@@ -148,6 +154,7 @@ class Till:
             tab.lowered_limit = min(longest, max(int((granted - prompt_cost) / token_cost / request.choices), least))
             is_openai = self._table.is_openais(order.route.listed_as)
             tab.body = with_reply_limit(order.dialect.name, order.body, tab.lowered_limit, is_openai)
+        tab.reply_room = (tab.lowered_limit or longest) * request.choices
 
     async def _wait_for(self, team: TeamSettings, tab: Tab, hold: Hold) -> int:
         await self._count_earlier_spend(team, tab.caps[0])

@@ -25,8 +25,7 @@ CREATE TABLE IF NOT EXISTS logs (
 CREATE INDEX IF NOT EXISTS logs_by_owner ON logs (space, owner, listed_ms);
 CREATE INDEX IF NOT EXISTS logs_by_time ON logs (space, listed_ms);
 CREATE INDEX IF NOT EXISTS logs_by_expiry ON logs (expires_ms) WHERE expires_ms IS NOT NULL;
-CREATE TABLE IF NOT EXISTS entries (
-    log INTEGER NOT NULL, position INTEGER NOT NULL, stamp BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (log, position));
+CREATE TABLE IF NOT EXISTS entries (place INTEGER PRIMARY KEY, stamp BLOB NOT NULL, data BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS leases (
     space TEXT, owner TEXT, name TEXT, token BLOB NOT NULL, expires_ms INTEGER NOT NULL,
     PRIMARY KEY (space, owner, name)) WITHOUT ROWID;
@@ -166,6 +165,11 @@ class SqliteStore:
         return db
 
 
+def _place(log_id: int, position: int) -> int:
+    """One integer for both, so that entries need no index, and a commit writes a page less."""
+    return (log_id << 32) + position
+
+
 def _find(db: Connection, key: Key) -> _Log | None:
     query = f"SELECT id, length, stamp, bookmark, state, expires_ms FROM logs WHERE {_IS_KEY} AND {_IS_LIVE}"
     row = db.execute(query, (*key, now_ms())).fetchone()
@@ -175,7 +179,7 @@ def _find(db: Connection, key: Key) -> _Log | None:
 def _stamp_at(db: Connection, log: _Log, position: int) -> bytes | None:
     if position >= log.length - 1:
         return log.stamp if position < log.length else None
-    row = db.execute("SELECT stamp FROM entries WHERE log = ? AND position = ?", (log.id, position)).fetchone()
+    row = db.execute("SELECT stamp FROM entries WHERE place = ?", (_place(log.id, position),)).fetchone()
     return bytes(row[0])
 
 
@@ -184,8 +188,8 @@ def _follows(db: Connection, log: _Log, cursor: Cursor) -> bool:
 
 
 def _entries(db: Connection, log: _Log, start: int, stop: int) -> list[bytes]:
-    query = "SELECT data FROM entries WHERE log = ? AND position >= ? AND position < ? ORDER BY position"
-    return [data for (data,) in db.execute(query, (log.id, start, stop))]
+    query = "SELECT data FROM entries WHERE place >= ? AND place < ? ORDER BY place"
+    return [data for (data,) in db.execute(query, (_place(log.id, start), _place(log.id, stop)))]
 
 
 def _heads_list(db: Connection, key: Key, log: _Log) -> bool:
@@ -213,7 +217,8 @@ def _release(db: Connection, key: Key, lease: bytes) -> None:
 
 def _erase(db: Connection, condition: str, values: tuple[object, ...]) -> int:
     erased = db.execute(f"SELECT id FROM logs WHERE {condition}", values).fetchall()
-    db.executemany("DELETE FROM entries WHERE log = ?", erased)
+    places = [(_place(log_id, _COVER), _place(log_id + 1, _COVER)) for (log_id,) in erased]
+    db.executemany("DELETE FROM entries WHERE place >= ? AND place < ?", places)
     db.executemany("DELETE FROM aliases WHERE log = ?", erased)
     db.executemany("DELETE FROM logs WHERE id = ?", erased)
     return len(erased)
@@ -254,7 +259,6 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
         now if write.listed else None,
         now + write.ttl_ms if write.ttl_ms else None,
     )
-    log_id: int | None
     if log:
         log_id = log.id
         db.execute(
@@ -265,14 +269,14 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
             db.execute("UPDATE logs SET (listed_ms, expires_ms) = (?, ?) WHERE id = ?", (*values[4:], log_id))
     else:
         _erase(db, _IS_KEY, key)  # An expired log may still have the name.
-        log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid
-    rows = [(log_id, position, write.stamp, data) for position, data in enumerate(write.entries, cursor.length)]
+        log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid or 0
+    rows = [(_place(log_id, position), write.stamp, data) for position, data in enumerate(write.entries, cursor.length)]
     if write.aliases:
         names = [(key.space, key.owner, alias, log_id) for alias in write.aliases]
         db.executemany("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", names)
     if write.cover is not None:
-        rows.append((log_id, _COVER, write.stamp, write.cover))
-    db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
+        rows.append((_place(log_id, _COVER), write.stamp, write.cover))
+    db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
     if lease:
         _release(db, key, lease)
     return Outcome.DONE

@@ -45,7 +45,7 @@ class SqliteCounters:
         return await self._run("write", lambda db: _reserve(db, account, hold))
 
     async def settle(self, account: str, hold_id: str, tallies: list[Tally]) -> list[int]:
-        """It reaches the disk with the next turn. If a power cut comes first, its hold lapses and is charged instead."""
+        """It reaches the disk with the next turn. After a power cut, its hold lapses and is charged instead."""
         return await self._run("write", lambda db: _settle(db, account, hold_id, tallies))
 
     async def renew(self, account: str, hold_ids: list[str]) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from foldline.context.budget import corrected
 from foldline.context.tokens import Meter
 from foldline.spend.orders import Order
@@ -38,15 +40,15 @@ class Cashier:
             self._till.close(tab, None)
 
     def charge(self, turn: Turn, usage: Usage | None = None, reply: Reply | None = None) -> asyncio.Task[None] | None:
-        """By `usage`, and by our own count of whatever that lacks. Safe to call again, and while being cancelled."""
+        """By `usage`, or by our own count of `reply` if that is more. Safe to call again, and while being cancelled."""
         tab, turn.tab = turn.tab, None
         if tab is None:
             return None
-        usage = usage or Usage()
-        if not usage.prompt_tokens or (reply and usage.reply_tokens <= 1):
-            counted = self._reply_tokens(turn, reply) * turn.ask.request.choices
-            prompt = usage.prompt_tokens or tab.order.prompt_tokens
-            usage = Usage(prompt, max(usage.reply_tokens, counted), usage.cached_tokens, usage.written_tokens)
+        if usage is None:
+            usage = Usage() if reply or turn.ask.request.stream else tab.unanswered
+        if reply or not usage.prompt_tokens:
+            counted = max(usage.reply_tokens, self._reply_tokens(turn, reply) * turn.ask.request.choices)
+            usage = replace(usage, prompt_tokens=usage.prompt_tokens or tab.order.prompt_tokens, reply_tokens=counted)
         unproxied = None
         if turn.fit.checkpoint:
             last = turn.frame.tree.last_answer_on(turn.reading.path)

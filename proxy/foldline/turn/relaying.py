@@ -49,11 +49,12 @@ async def _relay_body(turn: Turn, response: Response, saver: Saver, cashier: Cas
     if response.status == 200:
         body = turn.ask.dialect.restored(turn.ask.request, body)
         reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
-        charging = cashier.charge(turn, reply.usage if reply else None, reply)  # It is stored beside the turn.
+        usage = reply.usage if reply else None
+        charging = cashier.charge(turn, usage, None if usage and usage.prompt_tokens else reply)
         stored = await saver.save(turn, reply)
         if charging and not charging.done():
             await asyncio.shield(charging)
-        _note(sink, reply.usage if reply else None, stored)
+        _note(sink, usage, stored)
     sink.send(response.status, response.headers + _headers(turn, stored), body)
 
 

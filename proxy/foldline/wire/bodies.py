@@ -85,18 +85,18 @@ def own_fields(limit_name: str, limit: int | None, params: Mapping[str, Any], **
 
 
 def positive(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and 1 <= value < 2**40 else None
+    return int(value) if isinstance(value, (int, float)) and 1 <= value < 2**40 else None
 
 
 def openai_usage(usage: object, prompt: str, reply: str) -> Usage | None:
     """`prompt` and `reply` are the names of the two counts."""
     if not isinstance(usage, dict):
         return None
-    read, written = (
-        found if isinstance(found := usage.get(f"{name}_details"), dict) else {} for name in (prompt, reply)
-    )
-    parts = (read.get("cached_tokens"), read.get("cache_write_tokens") or read.get("cache_creation_tokens"))
-    counts = (usage.get(prompt), usage.get(reply), *parts, read.get("audio_tokens"), written.get("audio_tokens"))
+    read, written = usage.get(f"{prompt}_details"), usage.get(f"{reply}_details")
+    counts = [usage.get(prompt), usage.get(reply)]
+    if isinstance(read, dict):
+        cached = (read.get("cached_tokens"), read.get("cache_write_tokens") or read.get("cache_creation_tokens"))
+        counts += [*cached, read.get("audio_tokens"), written.get("audio_tokens") if isinstance(written, dict) else 0]
     return Usage(*[positive(count) or 0 if count else 0 for count in counts])
 
 
