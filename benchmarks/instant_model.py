@@ -37,10 +37,12 @@ def _served(api, text):
 def answerer(api):
     (whole, stream), (summary, _) = _served(api, REPLY), _served(api, words(300))
 
+    ours = {"summary": summary, "facts": _served(api, '{"facts": []}')[0]}
+
     async def answer(request):
         body = await request.read()
         ends = (body[:300] + body[-300:]).replace(b" ", b"")
-        served, kind = summary if "X-Foldline-Purpose" in request.headers else whole, "application/json"
+        served, kind = ours.get(request.headers.get("X-Foldline-Purpose"), whole), "application/json"
         if b'"stream":true' in ends:
             served, kind = (
                 stream + (_USAGE * (b"include_usage" in ends) + DONE) * (api.name == "chat"),

@@ -33,10 +33,12 @@ def process(command, **options):
         started.wait()
 
 
-def foldline(store, capped=False):
+def foldline(store, capped=False, **variables):
     def command(folder, port, model):
         flags = ["--port", port, "--upstream", f"{model}/v1", "--store", store, "--budget", BUDGET]
-        return [sys.executable, "-m", "foldline", "serve", *flags], environment(folder, **(_CAPPED if capped else {}))
+        return [sys.executable, "-m", "foldline", "serve", *flags], environment(
+            folder, **variables, **(_CAPPED if capped else {})
+        )
 
     return command
 

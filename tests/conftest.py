@@ -48,7 +48,7 @@ async def serve(model, tmp_path):
             usual = {"upstream": model.url, "port": 0, "data_dir": tmp_path, "admin_key": "root", "stop_grace": 0.1}
             started = await stack.enter_async_context(serving(Settings.model_validate({**usual, **values})))
             client = Client(f"http://127.0.0.1:{started.port}")
-            stack.push_async_callback(client.http.close)
+            stack.push_async_callback(client.close)
             return client
 
         yield start

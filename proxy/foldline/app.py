@@ -5,18 +5,26 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
 from foldline import log
+from foldline.context.errands import Errands, Purpose
 from foldline.context.fitting import Fitter
 from foldline.context.recall.recaller import Recaller
 from foldline.context.summaries import Summaries
-from foldline.context.summariser import Summariser
+from foldline.context.summariser import Summariser, purpose_of
 from foldline.context.tokens import Meter
 from foldline.errors import SetupError, StoreError
 from foldline.history.conversations import Conversations
 from foldline.listening import BACKLOG, listening
+from foldline.memory.backlog import Backlog
+from foldline.memory.learning import Learner
+from foldline.memory.providers import Providers, loaded
+from foldline.memory.remembering import Rememberer
+from foldline.memory.searching import Searcher
+from foldline.memory.users import Users
 from foldline.metrics import Metrics
 from foldline.owners import Owners, admin_key_of
 from foldline.settings import LITELLM, Settings, is_loopback
@@ -25,6 +33,7 @@ from foldline.spend.prices import NANOS_A_DOLLAR
 from foldline.spend.till import Till
 from foldline.store import store_at
 from foldline.store.interface import Store
+from foldline.store.table import Tables
 from foldline.tasks import Background
 from foldline.turn.amending import Amender
 from foldline.turn.budgets import Budgets
@@ -35,6 +44,7 @@ from foldline.turn.inspecting import Inspector
 from foldline.turn.loading import Loader
 from foldline.turn.locating import Locator
 from foldline.turn.pipeline import Pipeline
+from foldline.turn.prefacing import Prefacer
 from foldline.turn.saving import Saver
 from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
@@ -46,9 +56,11 @@ from foldline.web.models import ModelEndpoints
 from foldline.web.responses_state import ResponsesState
 from foldline.web.site import site
 from foldline.web.spending import SpendingApi
+from foldline.web.users import UsersApi
 from foldline.wire.dialect import Usage
 
 _SWEEP_S = 60
+_FACTS_TIMEOUT_S = 300
 _WRITES_GRACE_S = 10
 _READ_BUFFER_BYTES = 2**20
 
@@ -66,6 +78,9 @@ class Parts:
     background: Background
     till: Till
     metrics: Metrics
+    users: Users
+    searcher: Searcher
+    backlog: Backlog | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,21 +109,34 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
         stack.push_async_callback(till.postings.close)
         stack.push_async_callback(background.finish, _WRITES_GRACE_S)
         catalogue, cashier = Catalogue(upstreams.direct, table, background), Cashier(till, meter)
-        summaries = Summaries(
-            Summariser(settings.summary, routes, catalogue, upstreams, till, meter), conversations, background
-        )
+        errands = partial(Errands, routes=routes, catalogue=catalogue, upstreams=upstreams, till=till)
+        summariser = Summariser(settings.summary, errands(purpose_of(settings.summary)), meter)
+        summaries = Summaries(summariser, conversations, background)
         stack.callback(summaries.stop)
         fitter, budgets = Fitter(settings.summary, summaries, meter), Budgets(settings.budget, catalogue)
         recaller = Recaller(settings.recall, conversations)
+
+        tables, facts = Tables(store, settings.cache_mb * 2**19), settings.facts
+        for_facts = errands(Purpose("facts", facts.model, facts.params, _FACTS_TIMEOUT_S))
+        searcher = Searcher(facts.embedding_model, for_facts, meter, background)
+        providers, backlog = loaded(settings.providers), None
+        if facts.enabled or any(team.facts for team in settings.teams):
+            backlog = Backlog(tables, Learner(for_facts, searcher, meter), routes, background, facts.delay)
+            stack.callback(backlog.stop)
+            providers.append(Rememberer(settings, tables, searcher, backlog).provider)
+        context = Providers(providers, lambda name: metrics.provider_failures(name).inc()) if providers else None
+
         pipeline = Pipeline(
             routes,
             budgets,
             Loader(conversations, fitter, meter, settings.summary.max_messages),
+            Prefacer(fitter, meter),
             fitter,
             recaller,
             Forwarder(upstreams, catalogue, fitter, recaller, cashier),
-            Saver(conversations, fitter, summaries, meter, background),
+            Saver(conversations, fitter, summaries, meter, background, context),
             cashier,
+            context,
         )
         inspector = Inspector(owners, routes, budgets, fitter, recaller)
         amender = Amender(conversations, inspector, fitter)
@@ -124,6 +152,9 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             background,
             till,
             metrics,
+            Users(tables, conversations),
+            searcher,
+            backlog,
         )
 
 
@@ -146,6 +177,7 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         models = ModelEndpoints(keyring, parts.till, locator, parts.pipeline, parts.routes, parts.upstreams.direct)
         own = ConversationsApi(parts.conversations, parts.inspector, parts.amender, on_loopback).operations
         own += SpendingApi(store.counters, parts.till.postings, keyring, on_loopback).operations
+        own += UsersApi(settings, parts.users, parts.searcher, parts.routes).operations
         held = ResponsesState(parts.conversations, parts.holdings).operations
         runner = web.AppRunner(
             site(Edge(settings, parts.metrics), keyring, models, own, held, store),
@@ -157,7 +189,7 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener or listening(settings), backlog=BACKLOG).start()
-        stack.callback(asyncio.create_task(_sweep(store)).cancel)
+        stack.callback(asyncio.create_task(_sweep(store, parts.backlog)).cancel)
         if settings.upstream == LITELLM or any(model.litellm or model.speaks for model in settings.models):
             parts.upstreams.litellm.warm_up()
         yield Serving(runner.addresses[0][1], store.label, admin_key)
@@ -171,8 +203,10 @@ def check_exposure(settings: Settings) -> None:
         )
 
 
-async def _sweep(store: Store) -> None:
+async def _sweep(store: Store, backlog: Backlog | None) -> None:
     while True:
         with suppress(StoreError):
             await store.sweep()
+            if backlog:
+                await backlog.resume()
         await asyncio.sleep(_SWEEP_S)

@@ -19,7 +19,7 @@ _VARIABLES: dict[str, tuple[str, ...]] = {
     **{f"FOLDLINE_{name.upper()}": (name,) for name in Settings.model_fields if name != "summary"},
     **{f"FOLDLINE_SUMMARY_{name.upper()}": ("summary", name) for name in SummarySettings.model_fields},
 }
-_STRUCTURED = ("allowed_origins", "models", "teams", "params")
+_STRUCTURED = ("allowed_origins", "models", "teams", "params", "facts", "providers")
 # FOLDLINE_CONFIG names the file. Kubernetes makes the others for a service called foldline.
 _NOT_A_SETTING = re.compile(r"FOLDLINE_(CONFIG=|(\w+_)?(SERVICE_|PORT_\d|PORT=tcp:))")
 
@@ -120,7 +120,7 @@ def _names_beside(place: tuple[int | str, ...]) -> list[str]:
             annotation: Any = section.model_fields[step].annotation
             section = (get_args(annotation) or (annotation,))[0]
     inner = [f"summary.{name}" for name in SummarySettings.model_fields] if section is Settings else []
-    return [*section.model_fields, *inner]
+    return [*(field.alias or name for name, field in section.model_fields.items()), *inner]
 
 
 def _nearest(name: str, names: Iterable[str]) -> str:

@@ -24,10 +24,10 @@ def warning(event: str, **fields: Any) -> None:
         _write("warning", event, fields)
 
 
-def crash(event: str, error: BaseException) -> None:
+def crash(event: str, error: BaseException, **fields: Any) -> None:
     """The error's own text is left out, as it may quote a request."""
     frames = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
-    _write("error", event, {"error": type(error).__name__, "at": frames})
+    _write("error", event, {**fields, "error": type(error).__name__, "at": frames})
 
 
 def _write(level: str, event: str, fields: dict[str, Any]) -> None:

@@ -24,6 +24,7 @@ class Metrics:
         self._events = counter(
             "turn_events", "Turns that compacted, waited, fell back, recalled or went unstored.", "event"
         )
+        self.provider_failures = counter("provider_failures", "Providers that raised or hung.", "provider")
         self._tokens = counter("tokens", "Tokens that upstreams were paid for.", "team", "purpose", "kind")
         self._dollars = counter("spend_dollars", "What model calls cost.", "team", "purpose")
         seconds = Histogram(

@@ -83,6 +83,12 @@ def _origin(value: str) -> str:
     return value.rstrip("/").lower()
 
 
+def _class_name(value: str) -> str:
+    if not re.fullmatch(r".+:\w+", value):
+        raise ValueError("must have the form my_module:MyProvider, or path/to/file.py:MyProvider")
+    return value
+
+
 def _not_a_switch(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -94,6 +100,7 @@ def _mode(value: object) -> str:
     return "off" if value is False else str(value).strip().lower()
 
 
+@functools.lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -136,6 +143,27 @@ class SummarySettings(_Section):
         if self.keep_messages and self.keep_messages >= (self.max_messages or 0):
             raise ValueError("keep_messages needs a larger max_messages")
         return self
+
+
+class FactsSettings(_Section):
+    enabled: bool = True
+    model: Name | None = None
+    embedding_model: Name | None = None
+    limit: Annotated[Count, Field(le=1000)] = 8
+    threshold: Annotated[float, Field(ge=-1, le=1), BeforeValidator(_not_a_switch)] = 0.22
+    max_age: Annotated[Period, BeforeValidator(_with_unit)] | None = None
+    delay: Seconds = 5
+    params: dict[str, Any] = {}
+
+
+def _as_section(value: object) -> object:
+    return value if isinstance(value, dict | FactsSettings) else {"enabled": value}
+
+
+class ProviderSettings(_Section):
+    use: Annotated[str, AfterValidator(_class_name)]
+    arguments: dict[str, Any] = Field({}, alias="with")
+    timeout: Period = 2
 
 
 class LitellmSettings(_Section):
@@ -197,6 +225,7 @@ class TeamSettings(_Section):
     user_cap: CapSettings | None = None
     conversation_cap: CapSettings | None = None
     webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
+    facts: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -235,6 +264,8 @@ class Settings(_Section):
     ttl: Annotated[Period, BeforeValidator(_with_unit)] | None = None  # 30 for 30d would delete everything.
     summary: SummarySettings = SummarySettings()
     recall: Annotated[RecallMode, BeforeValidator(_mode)] = "auto"
+    facts: Annotated[FactsSettings, BeforeValidator(_as_section)] = FactsSettings(enabled=False)
+    providers: list[ProviderSettings] = []
     allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     models: list[ModelSettings] = []
     admin_key: Secret | None = None
@@ -262,6 +293,13 @@ class Settings(_Section):
             or any(h.lower() in KEY_HEADERS for h in model.headers)
             for model in self.models
         )
+
+    def keeps_facts(self, owner: str) -> bool:
+        """Off loopback, a caller on no team has none: a local model server accepts any key."""
+        team = next((team for team in self.teams if team.name == owner), None)
+        if team and team.facts is not None:
+            return team.facts
+        return self.facts.enabled and (bool(team) or owner == ADMIN or is_loopback(self.host))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -33,9 +33,7 @@ def signatures(call):
 async def test_the_sdk_runs_far_past_the_budget_with_valid_thinking(serve, store_url, model, resend, stream):
     replicas = [await serve(store=store_url, budget=2000) for _ in range(2)]
     headers = {} if resend else {"X-Conversation-Id": "c"}
-    clients = [
-        anthropic.AsyncAnthropic(base_url=each.origin, api_key="k", default_headers=headers) for each in replicas
-    ]
+    clients = [each.sdk(anthropic.AsyncAnthropic, base_url=each.origin, default_headers=headers) for each in replicas]
     history = []
     for turn in range(72):
         if turn % 2:
@@ -154,7 +152,7 @@ async def test_a_stream_that_fails_keeps_nothing_and_one_that_is_left_keeps_its_
     for kind in ("api_error", "overloaded_error"):
         assert (await say(proxy, user("one"), stream=True)).events[-1]["error"]["type"] == kind
     assert await proxy.history() is None
-    client = anthropic.AsyncAnthropic(base_url=proxy.origin, api_key="k", default_headers={"X-Conversation-Id": "c"})
+    client = proxy.sdk(anthropic.AsyncAnthropic, base_url=proxy.origin, default_headers={"X-Conversation-Id": "c"})
     async with client.messages.stream(model="m", max_tokens=9, messages=[user("one")]) as stream:
         await anext(stream.text_stream)
     assert (await until(proxy.history))[1]["content"] == [{"type": "text", "text": "Half of it"}]

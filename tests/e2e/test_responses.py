@@ -15,7 +15,7 @@ API = APIS["responses"]
 
 
 def sdk(proxy, key="k", **options):
-    return openai.AsyncOpenAI(base_url=proxy.url, api_key=key, **options)
+    return proxy.sdk(openai.AsyncOpenAI, api_key=key, **options)
 
 
 def said(call):

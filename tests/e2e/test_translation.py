@@ -87,4 +87,4 @@ async def test_a_litellm_route_serves_every_api_and_marks_the_cache_for_claude(s
             api, {**api.request("Be brief.", api.written([user("hi")])), "stream": stream}, id="c"
         )
         assert "Reply" in str(api.replied(served))
-    assert (len(model.last.messages), model.last.raw.count(b"cache_control")) == (4, 2)
+    assert (len(model.last.messages), model.last.raw.count(b"cache_control")) == (4, 3)

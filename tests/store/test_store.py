@@ -198,3 +198,13 @@ async def test_holds_share_a_limit_and_each_step_counts_once(store):
 async def test_requests_are_counted_for_each_account(store):
     counts = [await store.counters.count_request(account) for account in ("ann", "ann", "bob")]
     assert [(count, 0 < left_ms <= 60_000) for count, left_ms in counts] == [(1, True), (2, True), (1, True)]
+
+
+async def test_a_log_can_start_again_and_its_readers_follow(store):
+    await store.commit(KEY, Cursor(), Write([b"a", b"b"], b"1"))
+    before, again = (await store.open(KEY, Cursor())).cursor, Write([b"c"], b"2", restarts=True)
+    assert await store.commit(KEY, Cursor(1, before.stamp), again) is Outcome.MOVED
+    assert [await store.commit(KEY, before, again) for _ in range(2)] == [Outcome.DONE] * 2
+    page = await store.open(KEY, before)
+    assert (page.follows, page.entries, page.cursor.length) == (False, [b"c"], 1)
+    assert [row.state for row in await store.rows(KEY.space, KEY.owner, 0, 9)] == [b"2"]

@@ -110,6 +110,7 @@ class Model:
         self.script, self.summary_script = deque(), deque()
         self.answer = lambda call: f"Reply {len(self.turns)}."
         self.summarise = lambda call: f"Notes {len(self.summaries)}."
+        self.about_facts, self.on_facts = [], lambda call: '{"facts": []}'
         self.pages = {}
         self.speaks = list(APIS)
         self.window = None
@@ -149,7 +150,8 @@ class Model:
             return page if isinstance(page, web.StreamResponse) else web.json_response(page) if page else error(404)
         call = Call(request, raw, json.loads(raw), api)
         is_summary = request.headers.get("X-Foldline-Purpose") == "summary"
-        (self.summaries if is_summary else self.turns).append(call)
+        is_facts = request.headers.get("X-Foldline-Purpose") == "facts"
+        (self.summaries if is_summary else self.about_facts if is_facts else self.turns).append(call)
         if self.strict and (fault := api.fault_in(call.body) or fault_in(call.messages, self.alternation)):
             self.refused.append(fault)
             return error(400, fault)
@@ -157,6 +159,7 @@ class Model:
         if self.window and tokens > self.window:
             return self.overflow(tokens)
         script, usual = (self.summary_script, self.summarise) if is_summary else (self.script, self.answer)
+        script, usual = ((), self.on_facts) if is_facts else (script, usual)
         try:
             step = await _resolved(script.popleft() if script else usual, call)
             if isinstance(step, web.StreamResponse):

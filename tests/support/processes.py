@@ -96,4 +96,4 @@ class Process(Client):
         if self.process.returncode is None:
             self.process.kill()
         await self.process.wait()
-        await self.http.close()
+        await self.close()

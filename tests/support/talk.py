@@ -87,6 +87,16 @@ class Client:
     def __init__(self, origin):
         self.origin, self.url = origin, f"{origin}/v1"
         self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._sdks = []
+
+    def sdk(self, kind, **options):
+        """One that is left to the garbage collector closes its sockets' numbers in a later test's event loop."""
+        self._sdks.append(kind(**{"base_url": self.url, "api_key": "k", **options}))
+        return self._sdks[-1]
+
+    async def close(self):
+        for each in [self.http, *self._sdks]:
+            await each.close()
 
     def open(self, *messages, id="c", key="k", headers=(), model="m", **fields):
         """The response as it arrives."""

@@ -22,9 +22,10 @@ Owner = Annotated[
     str | None, Option("--owner", "--team", metavar="OWNER", help="A team, or an owner as `list` shows it.")
 ]
 Key = Annotated[str | None, Option("--key", metavar="KEY", help="The owner's API key, in place of --owner.")]
+File = Annotated[Path, Argument(metavar="FILE", help="JSON Lines, which may be gzipped; - is standard input.")]
 
 
-def _run(
+def with_curator(
     config: Path | None, store: str | None, work: Callable[["Curator"], Awaitable[None]], creates: bool = False
 ) -> None:
     from foldline.cli.curating import curator_for
@@ -56,7 +57,7 @@ def list_(
     async def work(curator: "Curator") -> None:
         printing.overviews(await curator.overviews(curator.owner(owner, key), limit), as_json)
 
-    _run(config, store, work)
+    with_curator(config, store, work)
 
 
 @app.command()
@@ -74,7 +75,7 @@ def show(
     async def work(curator: "Curator") -> None:
         printing.conversation(*await curator.contents(conversation_id, curator.owner(owner, key)), as_json)
 
-    _run(config, store, work)
+    with_curator(config, store, work)
 
 
 @app.command()
@@ -91,14 +92,12 @@ def export(
         for found in await curator.keys(ids, curator.owner(owner, key)):
             sys.stdout.buffer.write(await curator.export(found))
 
-    _run(config, store, work)
+    with_curator(config, store, work)
 
 
 @app.command("import")
 def import_(
-    file: Annotated[
-        Path, Argument(metavar="FILE", help="JSON Lines, which may be gzipped; - is standard input.")
-    ] = Path("-"),
+    file: File = Path("-"),
     config: options.Config = None,
     store: options.Store = None,
     owner: Owner = None,
@@ -121,7 +120,7 @@ def import_(
         if failed:
             raise SetupError(f"{failed} could not be imported.")
 
-    _run(config, store, work, creates=True)
+    with_curator(config, store, work, creates=True)
 
 
 @app.command()
@@ -148,10 +147,12 @@ def move(
         keys = [found for found in await curator.keys(ids, source) if found.owner != target]
         stayed = [found.name for found in keys if not await curator.move(found, target)]
         _say(f"Moved {len(keys) - len(stayed)} to {target}.")
+        if not ids and source and source != target and (users := await curator.users.move(source, target)):
+            _say(f"Moved the facts of {users} users too.")
         if stayed:
             raise SetupError(f"{target} already has these ids, so they were not moved: {', '.join(map(repr, stayed))}.")
 
-    _run(config, store, work)
+    with_curator(config, store, work)
 
 
 @app.command()
@@ -171,4 +172,4 @@ def delete(
             raise SetupError("Give ids, or --all with --owner or --key.")
         _say(f"Deleted {await curator.delete(ids, whose)}.")
 
-    _run(config, store, work)
+    with_curator(config, store, work)

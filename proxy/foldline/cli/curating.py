@@ -11,10 +11,12 @@ from foldline.history import archive, describing
 from foldline.history.conversations import NAMED, UNNAMED, Conversation, Conversations
 from foldline.history.describing import Details, MessageRow, Overview
 from foldline.history.records import Change
+from foldline.memory.users import Users
 from foldline.owners import Owners
 from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings
 from foldline.store import opened
 from foldline.store.interface import Key
+from foldline.store.table import Tables
 from foldline.tasks import Background
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class Curator:
     def __init__(self, conversations: Conversations, owners: Owners) -> None:
         self._conversations = conversations
         self._owners = owners
+        self.users = Users(Tables(conversations.store, _CACHE_BYTES), conversations)
 
     def owner(self, name: str | None, key: str | None) -> str | None:
         if name is not None and key is not None:

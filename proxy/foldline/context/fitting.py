@@ -6,10 +6,11 @@ import time
 from msgspec import Struct
 
 from foldline.context.budget import allowance, corrected
+from foldline.context.errands import Patron
 from foldline.context.plan import Limits, Plan, is_far_from
 from foldline.context.prompt import size_of
 from foldline.context.summaries import Job, Summaries
-from foldline.context.summariser import Patron, Stretch
+from foldline.context.summariser import Stretch
 from foldline.context.tokens import Meter
 from foldline.errors import CallerError
 from foldline.history.conversations import Conversation

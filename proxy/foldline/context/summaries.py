@@ -9,7 +9,8 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from foldline import log
-from foldline.context.summariser import Patron, Stretch, Summariser, SummaryError
+from foldline.context.errands import ErrandError, Patron
+from foldline.context.summariser import Stretch, Summariser
 from foldline.errors import StoreError
 from foldline.history.conversations import NAMED, Conversation, Conversations
 from foldline.history.lease import Lease
@@ -111,7 +112,7 @@ class Summaries:
             done = await self._summarise(job)
             self._pauses.pop(key, None)
             return done
-        except (SummaryError, StoreError, JsonError) as error:
+        except (ErrandError, StoreError, JsonError) as error:
             length_s = min(2 * pause.length_s, _LONGEST_PAUSE_S) if (pause := self._pauses.get(key)) else _FIRST_PAUSE_S
             self._pauses[key] = _Pause(length_s, time.monotonic() + length_s)
             named = key.name if key.space == NAMED else None
@@ -134,7 +135,8 @@ class Summaries:
             path = tree.widened(path)
         stretch, edition = replace(job.stretch, path=path), tree.state.summary_edition
         async for summary in self._summariser.extend(job.patron, stretch, _deepest(tree, path, cut)):
-            if not await self._conversations.append(conversation, tree, replace(summary, edition=edition)):
+            summary = replace(summary, edition=edition)
+            if not await self._conversations.append(conversation, tree, summary, job.patron.payer.user):
                 return False
         return True
 

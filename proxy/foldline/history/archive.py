@@ -75,6 +75,7 @@ class _Heading(_Run, kw_only=True, omit_defaults=True):
     pins: list[str] = []
     metadata: dict[str, Any] | None = None
     responses: list[_Response] = []
+    providers: dict[str, dict[str, Any]] = {}
 
 
 def to_line(key: Key, tree: Tree) -> bytes:
@@ -104,6 +105,8 @@ def to_line(key: Key, tree: Tree) -> bytes:
         ],
         "pins": [pin.id.hex() for pin in state.pins],
     }
+    if state.provided:
+        line["providers"] = {name: Raw(text) for name, text in state.provided.items()}
     if state.api == Responses.name:
         line |= {"metadata": Raw(state.metadata or b"null"), "responses": _responses(tree)}
     return jsontext.as_line(line)
@@ -204,6 +207,7 @@ def from_line(
         forked=sum(not node.parent for node in tree.nodes.values()) > 1,
         resends=heading.resends,
         model=heading.model,
+        provided={name: jsontext.dumps(values) for name, values in heading.providers.items()},
         pins=tuple(Pin(node.id, node.position) for node in pinned),
     )
     entries = [replace(entry, offset=at) if isinstance(entry, Node) else entry for at, entry in enumerate(entries)]

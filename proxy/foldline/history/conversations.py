@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from foldline.errors import CallerError, StoreError, no_such_conversation
 from foldline.history import records
@@ -115,8 +116,11 @@ class Conversations:
                 await self._refresh(conversation)
         return False
 
-    async def append(self, conversation: Conversation, tree: Tree, entry: Entry) -> bool:
-        return await self.write(conversation, tree, lambda latest: Change([entry], latest.state))
+    async def append(self, conversation: Conversation, tree: Tree, entry: Entry, user: str | None = None) -> bool:
+        def decide(latest: Tree) -> Change:
+            return Change([entry], replace(latest.state, user=latest.state.user or user))
+
+        return await self.write(conversation, tree, decide)
 
     async def as_change(self, conversation: Conversation) -> Change | None:
         """The commit that would make an exact copy of it, as last refreshed. None if it is gone."""
@@ -125,12 +129,13 @@ class Conversations:
         return Change(list(map(records.decode_entry, entries)), tree.state, tree.instructions) if entries else None
 
     async def listed(
-        self, owner: str | None, offset: int = 0, page: int = 200, space: str = NAMED
+        self, owner: str | None, offset: int = 0, page: int = 200, space: str = NAMED, every: bool = False
     ) -> AsyncIterator[tuple[Key, State]]:
-        """The latest first."""
+        """The latest first. `every` adds the logs that hold only summaries of a user's failed first turn."""
         while rows := await self.store.rows(space, owner, offset, page):
-            for key, state in rows:
-                yield key, records.decode_state(state)
+            for key, packed in rows:
+                if (state := records.decode_state(packed)).exists or every:
+                    yield key, state
             offset += len(rows)
 
     async def find(self, name: str, owner: str | None) -> Key:
@@ -198,7 +203,7 @@ class Conversations:
             cover=records.encode(change.instructions) if change.instructions else None,
             bookmark=state.bookmark,
             ttl_ms=self._ttl_for(key) if state.exists else self._ttl_ms or _WEEK_MS,
-            listed=state.exists,
+            listed=state.exists or bool(state.user),
             aliases=tuple(
                 [name for entry in change.entries if isinstance(entry, Answer) for name in entry.ids if name]
             ),

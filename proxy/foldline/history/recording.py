@@ -39,6 +39,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     model: str
     schema_tokens: int
     correction: Correction
+    provided: dict[str, bytes]  # The providers' states that changed.
 
 
 def is_for(state: State, user: str | None) -> bool:
@@ -99,6 +100,8 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
         updated_ms=answer.at_ms,
         forked=state.forked or state.root not in (b"", path.root),
         resends=state.resends or turn.reading.spans_turns,
+        provided=state.provided | turn.provided if turn.provided else state.provided,
+        bound_prefaces=state.bound_prefaces or bool(answer.preface and answer.signed_basis),
     )
     # A second root is a side request, such as for a title, until a later request builds on its reply.
     if state.root not in (b"", path.root) and not turns_before:

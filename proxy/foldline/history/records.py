@@ -113,6 +113,14 @@ class Report(_Record, frozen=True):
     recalled_tokens: int = 0
 
 
+class Preface(_Record, frozen=True):
+    """What context providers put in front of the user's request at `position`."""
+
+    position: int
+    text: str
+    tokens: int
+
+
 class Answer(_Record, frozen=True, tag=4):
     """One answered turn, with what a retry of it needs."""
 
@@ -132,6 +140,7 @@ class Answer(_Record, frozen=True, tag=4):
     ids: tuple[str, ...] = ()  # For a stored response: its own, its items', and any other alias of the log.
     messages: tuple[bytes, ...] = ()  # The reply, where the tree holds an earlier one that means the same.
     opening: int = 0  # For a stored response, the digest of its Opening, if it has one.
+    preface: Preface | None = None
 
 
 class Mark(_Record, frozen=True, tag=5):
@@ -226,6 +235,8 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     edition: int = 0  # It counts the owner's changes to pins and summaries. Each outdates every checkpoint,
     summary_edition: int = 0  # and each of these every summary.
     metadata: bytes = b""  # JSON, for a conversation that its owner created before any turn.
+    provided: dict[str, bytes] = {}  # Each context provider's state, as JSON.
+    bound_prefaces: bool = False  # Some signed thinking was written after a preface.
 
     @property
     def exists(self) -> bool:

@@ -1,8 +1,8 @@
 """What both back ends offer.
 
-A log is a list of entries that only grows, with two records beside it: a small `state`, rewritten by every commit,
-and a `cover`, rewritten seldom. Each commit marks its entries with a random stamp. A reader's cursor holds the last
-stamp that it saw, so its copy cannot outlive a deletion or a rollback, and a commit that is sent twice lands once.
+A log is a list of entries that grows or starts again, with two records beside it: a small `state`, rewritten by every
+commit, and a `cover`, rewritten seldom. Each commit marks its entries with a random stamp. A reader's cursor holds the
+last stamp that it saw, so its copy cannot outlive a deletion or a rollback, and a commit that is sent twice lands once.
 """
 
 import enum
@@ -50,6 +50,7 @@ class Write(Struct, frozen=True):
     ttl_ms: int = 0  # 0 keeps the log until it is deleted.
     listed: bool = True
     aliases: tuple[str, ...] = ()  # More names for the log, within its space and owner. The latest claim to one wins.
+    restarts: bool = False  # The entries replace all that the log held, which leaves no trace.
     stamp: bytes = field(default_factory=lambda: os.urandom(STAMP_BYTES))
 
 

@@ -109,7 +109,8 @@ class RedisStore:
         if write.aliases:  # They are in another slot too, and one that points at nothing does no harm.
             await self._reach(self._lane.run(self._alias, _alias_keys(key), (key.name, *write.aliases)))
         cover = b"" if write.cover is None else b"+" + write.cover
-        values = (*cursor, lease, write.stamp, write.ttl_ms, write.bookmark, write.state, cover, *write.entries)
+        start = 0 if write.restarts else cursor.length
+        values = (*cursor, lease, write.stamp, write.ttl_ms, write.bookmark, write.state, cover, start, *write.entries)
         outcome = Outcome(await self._run(self._commit, key, values))
         if outcome is Outcome.DONE and announce:
             self._listed[key] = True

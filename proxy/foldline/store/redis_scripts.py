@@ -67,19 +67,21 @@ return add_entries({}, tonumber(ARGV[3]), tonumber(ARGV[4]))
 """
 )
 
-# -> an Outcome. ARGV[8] is the cover behind one byte, or empty to keep it; the entries follow.
+# -> an Outcome. ARGV[8] is the cover behind one byte, or empty to keep it; the entries follow their first position.
 COMMIT = (
     _SHARED
     + """
 local seen, seen_stamp, token, mine, ttl = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-if stamp_at(seen) == mine then return 0 end
+local start = tonumber(ARGV[9])
+if stamp_at(start) == mine then return 0 end
 local moved = seen ~= length or seen_stamp ~= stamp
 local holder = token ~= '' and redis.call('GET', lease)
 if token ~= '' and holder ~= token and (holder or moved) then return 2 end
 if moved then return 1 end
-for i = 9, #ARGV do redis.call('HSET', log, seen + i - 9, mine .. ARGV[i]) end
+if start < seen then redis.call('UNLINK', log) end
+for i = 10, #ARGV do redis.call('HSET', log, start + i - 10, mine .. ARGV[i]) end
 if ARGV[8] ~= '' then redis.call('HSET', log, 'cover', string.sub(ARGV[8], 2)) end
-redis.call('HSET', log, 'length', seen + #ARGV - 8, 'stamp', mine, 'bookmark', ARGV[6], 'state', ARGV[7])
+redis.call('HSET', log, 'length', start + #ARGV - 9, 'stamp', mine, 'bookmark', ARGV[6], 'state', ARGV[7])
 if ttl == '0' then redis.call('PERSIST', log) else redis.call('PEXPIRE', log, ttl) end
 if holder then redis.call('DEL', lease) end
 return 0

@@ -75,7 +75,10 @@ class SqliteStore:
         return await self._run("read", work)
 
     async def commit(self, key: Key, cursor: Cursor, write: Write, lease: bytes = b"") -> Outcome:
-        return await self._run("durable", lambda db: _commit(db, key, cursor, write, lease))
+        outcome = await self._run("durable", lambda db: _commit(db, key, cursor, write, lease))
+        if write.restarts:
+            await self._empty_journal()
+        return outcome
 
     async def renew(self, key: Key, lease: bytes) -> None:
         def work(db: Connection) -> None:
@@ -242,8 +245,8 @@ def _open(db: Connection, key: Key, cursor: Cursor, lease: bytes, ttl_ms: int) -
 
 
 def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes) -> Outcome:
-    log = _find(db, key)
-    if log and _stamp_at(db, log, cursor.length) == write.stamp:
+    log, start = _find(db, key), 0 if write.restarts else cursor.length
+    if log and _stamp_at(db, log, start) == write.stamp:
         return Outcome.DONE
     moved = cursor != ((log.length, log.stamp) if log else Cursor())
     if lease and (holder := _holder(db, key)) != lease and (holder or moved):
@@ -252,14 +255,14 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
         return Outcome.MOVED
     now = now_ms()
     values = (
-        cursor.length + len(write.entries),
+        start + len(write.entries),
         write.stamp,
         write.bookmark,
         write.state,
         now if write.listed else None,
         now + write.ttl_ms if write.ttl_ms else None,
     )
-    if log:
+    if log and not write.restarts:
         log_id = log.id
         db.execute(
             "UPDATE logs SET (length, stamp, bookmark, state) = (?, ?, ?, ?) WHERE id = ?", (*values[:4], log_id)
@@ -270,7 +273,7 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
     else:
         _erase(db, _IS_KEY, key)  # An expired log may still have the name.
         log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid or 0
-    rows = [(_place(log_id, position), write.stamp, data) for position, data in enumerate(write.entries, cursor.length)]
+    rows = [(_place(log_id, position), write.stamp, data) for position, data in enumerate(write.entries, start)]
     if write.aliases:
         names = [(key.space, key.owner, alias, log_id) for alias in write.aliases]
         db.executemany("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", names)

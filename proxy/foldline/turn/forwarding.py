@@ -11,6 +11,7 @@ from foldline.history.records import Correction
 from foldline.history.tree import STALE
 from foldline.turn.budgets import smallest
 from foldline.turn.charging import Cashier
+from foldline.turn.prefacing import prefaces_of
 from foldline.turn.turn import Turn
 from foldline.upstream.calls import ReadResponse, Response, never_arrived, read_all
 from foldline.upstream.catalogue import Catalogue
@@ -65,7 +66,7 @@ class Forwarder:
     async def _drop_thinking(self, turn: Turn) -> bool:
         """After a refusal of signed thinking. False if it is the client's own doing, or there is none to drop."""
         frame, path = replace(turn.frame, basis=STALE), turn.reading.path
-        ours = turn.reading.history == "new" or turn.fit.checkpoint or frame.tree.checkpoints
+        ours = turn.reading.history == "new" or turn.fit.checkpoint or frame.tree.checkpoints or turn.has_context
         if turn.frame.basis == STALE or not (ours and frame.tree.last_signed_on(path, STALE)):
             return False
         plan = self._fitter.plan(frame, path)
@@ -103,8 +104,9 @@ class Forwarder:
 
 def _body(turn: Turn) -> bytes:
     ask, checkpoint, prompt = turn.ask, turn.fit.sent, None
-    if checkpoint or turn.reading.history == "new":
-        prompt = Prompt([*turn.instructions.messages], lay_out(turn.reading.path, checkpoint, ask.dialect))
+    prefaces = prefaces_of(turn, checkpoint)
+    if checkpoint or prefaces or turn.reading.history == "new":
+        prompt = Prompt([*turn.instructions.messages], lay_out(turn.reading.path, checkpoint, ask.dialect, prefaces))
     return ask.dialect.join_request(ask.request, prompt, turn.asked_usage)
 
 

@@ -3,11 +3,11 @@
 from msgspec import Raw, Struct
 
 from foldline.context.budget import corrected
+from foldline.context.errands import Patron
 from foldline.context.fitting import Fitter, Frame
 from foldline.context.plan import Plan
 from foldline.context.prompt import lay_out
 from foldline.context.recall.recaller import Recaller
-from foldline.context.summariser import Patron
 from foldline.context.tokens import PRIMER_TOKENS
 from foldline.history.conversations import Conversation
 from foldline.history.describing import Found

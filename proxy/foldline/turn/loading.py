@@ -7,8 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from foldline.context.errands import Patron
 from foldline.context.fitting import Fitter, Frame
-from foldline.context.summariser import Patron
 from foldline.context.tokens import PRIMER_TOKENS, Meter
 from foldline.errors import CallerError, StoreError
 from foldline.history.conversations import NAMED, UNNAMED, Conversation, Conversations

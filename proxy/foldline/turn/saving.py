@@ -16,6 +16,7 @@ from foldline.history.records import Answer, Change, Checkpoint, Correction, Mar
 from foldline.history.tree import Tree
 from foldline.store.interface import now_ms
 from foldline.tasks import Background, off_loop
+from foldline.turn.hooks import Context
 from foldline.turn.locating import resend_alias
 from foldline.turn.turn import Turn
 from foldline.wire.dialect import Reply, Usage
@@ -25,20 +26,25 @@ from foldline.wire.responses.requests import opening_in
 
 class Saver:
     def __init__(
-        self, conversations: Conversations, fitter: Fitter, summaries: Summaries, meter: Meter, background: Background
+        self,
+        conversations: Conversations,
+        fitter: Fitter,
+        summaries: Summaries,
+        meter: Meter,
+        background: Background,
+        context: Context | None,
     ) -> None:
         self._conversations, self._fitter, self._summaries = conversations, fitter, summaries
-        self._meter, self._background = meter, background
+        self._meter, self._background, self._context = meter, background, context
 
     async def save(self, turn: Turn, reply: Reply | None) -> bool:
         """False if a turn that was to be stored was not. Raises where the client depends on our history."""
         if not turn.to_store:
             self.correct(turn, reply.usage if reply else None)
-            return not turn.store_error
-        if reply is None:
-            return False
+        if reply is None or not (turn.to_store or turn.has_context):
+            return not (turn.to_store or turn.store_error)
         # The commit goes on even if the client leaves meanwhile.
-        turn.saving = saving = self._background.start(self._commit(turn, reply, interrupted=False))
+        turn.saving = saving = self._background.start(self._keep(turn, reply, interrupted=False))
         try:
             return await asyncio.shield(saving)
         except StoreError:
@@ -48,7 +54,7 @@ class Saver:
 
     def save_interrupted(self, turn: Turn, reply: Reply | None) -> None:
         if reply and turn.to_store and not turn.saving:
-            turn.saving = self._background.start(self._commit(turn, reply, interrupted=True))
+            turn.saving = self._background.start(self._keep(turn, reply, interrupted=True))
 
     def correct(self, turn: Turn, usage: Usage | None) -> None:
         """Take in usage that did not come with a commit. It is written only if it changes the count."""
@@ -77,6 +83,15 @@ class Saver:
         await self._conversations.write(
             turn.conversation, turn.frame.tree, lambda tree: Change([Mark()], replace(tree.state, **changes))
         )
+
+    async def _keep(self, turn: Turn, reply: Reply, interrupted: bool) -> bool:
+        context = self._context if turn.has_context and not turn.saved_tip else None
+        if context and not interrupted:
+            await context.after(turn, reply.messages)
+        stored = await self._commit(turn, reply, interrupted) if turn.to_store else not turn.store_error
+        if context and stored:
+            await context.saved(turn)
+        return stored
 
     async def _commit(self, turn: Turn, reply: Reply, interrupted: bool) -> bool:
         ask, frame, asked = turn.ask, turn.frame, turn.reading.path
@@ -121,6 +136,7 @@ class Saver:
                 signed_basis=turn.basis if signed else 0,
                 ids=ids,
                 opening=opening.digest if opening else 0,
+                preface=turn.preface,
             ),
             checkpoint=checkpoint,
             recall=addition.recall if addition else None,
@@ -128,9 +144,11 @@ class Saver:
             model=turn.route.model,
             schema_tokens=turn.schema_tokens,
             correction=correction,
+            provided=turn.provided,
         )
 
         def decide(tree: Tree) -> Change | None:
+            turn.first_new = tree.stored_count(asked)
             return record_turn(tree, answered)
 
         if not await self._conversations.write(turn.conversation, frame.tree, decide, turn.lease):

@@ -14,7 +14,7 @@ from foldline.errors import StoreError
 from foldline.history.conversations import Conversation
 from foldline.history.lease import Lease
 from foldline.history.reading import Reading
-from foldline.history.records import Answer, History, Instructions, Report
+from foldline.history.records import Answer, History, Instructions, Preface, Report
 from foldline.settings import RecallMode, TeamSettings
 from foldline.spend.till import Tab
 from foldline.upstream.calls import Headers, Sender
@@ -38,6 +38,7 @@ class Ask(Struct, frozen=True):
     idempotency_key: str = ""
     attempt: int | None = None  # As the client counts them, from 0.
     from_app: bool = False  # The conversation id is from an app's own header.
+    namespace: str | None = None
     unnamed: bool = False  # It is one of our own making, for a stored response.
     keeps: bool = True  # False: it reads a conversation, and adds nothing to it.
     is_trial: bool = False  # It only counts, so it waits for nothing.
@@ -77,6 +78,9 @@ class Turn:
     replay: Answer | None = None  # It is a retry of this.
     replaces = b""
     repeats_head = False  # It is the head turn's request again, and a new turn.
+    # Providing.
+    has_context = False  # Providers ran.
+    preface: Preface | None = None
     # Fitting.
     deadline: float | None  # For all its waiting on summaries. None: it may not wait.
     fit: Fit
@@ -85,12 +89,14 @@ class Turn:
     tab: Tab | None = None  # For the call under way, until it is charged.
     lowered_limit: int | None = None
     # Saving.
+    first_new = 0  # The position of the first message that it stored.
     saved_tip = b""
     saving: asyncio.Task[Any] | None = None
 
     def __init__(self, ask: Ask, route: Route) -> None:
         self.ask = ask
         self.route = route
+        self.provided: dict[str, bytes] = {}  # The providers' states that have changed.
 
     @property
     def prefill(self) -> bytes | None:

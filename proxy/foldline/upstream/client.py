@@ -6,6 +6,7 @@ from foldline.upstream.direct import DirectClient
 from foldline.upstream.routes import Route
 from foldline.upstream.through_litellm import LitellmClient
 from foldline.wire.dialect import Dialect
+from foldline.wire.dialects import DIALECTS
 
 _ANTHROPIC_VERSION = "2023-06-01"  # For a call whose client named none.
 
@@ -21,6 +22,12 @@ class Upstreams:
         if not route.is_direct_for(dialect.name):
             return await self.litellm.send(route, sender, dialect, body, ours)
         return await self.direct.send(route, _for_json(route, sender, dialect, ours), dialect.endpoint, body)
+
+    async def embed(self, route: Route, sender: Sender, body: bytes, purpose: str) -> Response:
+        ours, chat = [("x-foldline-purpose", purpose)], DIALECTS["chat"]
+        if route.litellm:
+            return await self.litellm.embed(route, chat, body, ours)
+        return await self.direct.send(route, _for_json(route, sender, chat, ours), "embeddings", body)
 
     async def count(
         self, route: Route, sender: Sender, dialect: Dialect, endpoint: str, body: bytes

@@ -138,7 +138,7 @@ def _spell_out_documents(holder: dict[str, Any]) -> None:
 
 
 def _cache_points(wanted: bool) -> dict[str, Any]:
-    points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+    points = [{"location": "message", "role": "system"}, *({"location": "message", "index": at} for at in (-2, -1))]
     return {"cache_control_injection_points": points} if wanted else {}
 
 

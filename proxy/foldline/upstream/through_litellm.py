@@ -62,6 +62,15 @@ class LitellmClient:
         except Exception as error:  # litellm raises many types, its providers' own among them.
             return _refusal(litellm, error, route, dialect, target["api_key"])
 
+    async def embed(self, route: Route, dialect: Dialect, body: bytes, ours: Headers) -> Response:
+        litellm, target = await asyncio.shield(self.warm_up()), _target(route, Sender(), dialect.name)
+        controls = {"extra_headers": dict(ours) | route.headers, "timeout": route.timeout_s, "max_retries": 0}
+        try:
+            reply = await litellm.aembedding(input=loads(body)["input"], **target, **controls)
+            return ReadResponse(200, _JSON, reply.model_dump_json(warnings=False).encode())
+        except Exception as error:  # As in `send`.
+            return _refusal(litellm, error, route, dialect, target["api_key"])
+
     async def close(self) -> None:
         if self._importing and self._importing.done() and not self._importing.exception():
             await self._importing.result().close_litellm_async_clients()

@@ -61,6 +61,7 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
         idempotency_key if conversation_id or (request.stateful and request.stateful.stores) else "",
         _number(headers.get("x-stainless-retry-count")),
         from_app,
+        text_header(http, "X-Foldline-Namespace"),
     )
 
 

@@ -9,6 +9,8 @@ from foldline.web.operations import Operation
 
 _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "id": ({"type": "string"}, "The id, percent-encoded."),
+    "user": ({"type": "string"}, "The user's id, percent-encoded."),
+    "namespace": ({"type": "string"}, "In place of the X-Foldline-Namespace header."),
     "offset": ({"type": "integer", "minimum": 0}, "Rows to skip."),
     "limit": ({"type": "integer", "minimum": 1}, "The most rows to give."),
     "number": ({"type": "integer", "minimum": 1}, "The message's number on the head's path."),
@@ -67,7 +69,7 @@ def _parameter(name: str, in_path: bool) -> dict[str, Any]:
     return {
         "name": name,
         "in": "path" if in_path else "query",
-        "required": in_path or name == "q",
+        "required": in_path,
         "schema": schema,
         "description": description,
     }

@@ -88,7 +88,9 @@ class Operation:
     async def serve(self, keyring: Keyring, exchange: Exchange) -> None:
         caller, body = await identify(exchange.request, keyring), None
         exchange.note(owner=caller.owner)
-        if self.takes:
+        if self.takes is bytes:
+            body = await exchange.body()
+        elif self.takes:
             try:
                 body = msgspec.convert(loads(await exchange.body() or b"{}"), self.takes)
             except JsonError as error:

@@ -43,8 +43,11 @@ def join_request(request: Request, prompt: Prompt | None, ask_usage: bool) -> by
     fields: dict[str, Any] = dict(request.fields)
     _SYSTEM.put_back(fields, prompt.instructions)
     fields["messages"] = messages = _with_results_merged(prompt.messages)
-    if messages[-1] != (last := bytes(request.messages[-1])) and _MARKER in last and _MARKER not in messages[-1]:
-        messages[-1] = _marked_like(messages[-1], last)
+    if messages[-1] != (last := bytes(request.messages[-1])) and (marker := _last_marker(last, fields)):
+        # The next prompt will lack what was put in front of the newest message, so the one before is marked too.
+        for at in range(max(len(messages) - 2, 0), len(messages) - (_MARKER not in last)):
+            if _MARKER not in messages[at]:
+                messages[at] = dumps(_marked(loads(messages[at]), marker))
     body = jsontext.join_fields(fields)
     if body.count(_MARKER) <= _MOST_MARKERS:
         return body
@@ -91,10 +94,11 @@ def _with_results_merged(messages: Sequence[bytes]) -> list[bytes]:
     return merged
 
 
-def _marked_like(edited: bytes, original: bytes) -> bytes:
-    """The newest message keeps the client's marker, whatever has been put in front of it."""
-    markers = [block["cache_control"] for block in parts(loads(original).get("content")) if block.get("cache_control")]
-    return dumps(_marked(loads(edited), markers[-1])) if markers else edited
+def _last_marker(message: bytes, fields: dict[str, Any]) -> object:
+    """The client's own, on its newest message or on the request."""
+    blocks = parts(loads(message).get("content")) if _MARKER in message else []
+    markers = [block["cache_control"] for block in blocks if block.get("cache_control")]
+    return markers[-1] if markers else loads(fields.get("cache_control", b"null"))
 
 
 def _marked(message: dict[str, Any], marker: object) -> dict[str, Any]:

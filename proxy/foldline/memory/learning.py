@@ -1,0 +1,84 @@
+"""Has a model draw facts from a batch of a user's remarks, and work each into those that are kept."""
+
+from msgspec.structs import replace
+
+from foldline.context.errands import ErrandError, Errands, Patron, Spent
+from foldline.context.tokens import Meter
+from foldline.history.describing import moment
+from foldline.memory import briefs
+from foldline.memory.briefs import Verdict
+from foldline.memory.records import MOST_FACTS, Fact, Facts, Remark, new_id
+from foldline.memory.searching import Searcher
+from foldline.memory.secrets import holds_secret
+from foldline.store.table import Edit
+
+_SIMILAR, _LEAST_SIMILARITY = 6, 0.1
+_LONGEST_CHARS = 300
+_EXTRACTED_TOKENS, _VERDICT_TOKENS = 300, 100
+
+
+class Learner:
+    def __init__(self, errands: Errands, searcher: Searcher, meter: Meter) -> None:
+        self._errands, self._searcher, self._meter = errands, searcher, meter
+
+    async def extract(self, patron: Patron, batch: list[Remark]) -> list[Fact]:
+        """One that shares no word with what was said is the model's invention. Raises ErrandError."""
+        from foldline.context.recall.terms import term_of, words_in
+
+        brief = briefs.to_extract([remark.text for remark in batch], moment(batch[-1].at_ms).date().isoformat())
+        said, found = [set(map(term_of, words_in(remark.text))) for remark in batch], []
+        for text in briefs.extracted(await self._ask(patron, brief, _EXTRACTED_TOKENS)):
+            terms = set(map(term_of, words_in(text))) - {"user"}
+            shared, at = max((len(terms & words), at) for at, words in enumerate(said))
+            if shared and len(text) <= _LONGEST_CHARS and not holds_secret(text):
+                found.append(Fact(new_id(), text, batch[at].namespace, batch[at].at_ms, batch[at].source))
+        return sorted(found, key=lambda fact: fact.updated_ms)
+
+    async def consolidate(self, patron: Patron, facts: Facts, epoch: bytes, new: Fact) -> None:
+        """It changes nothing once the table of this `epoch` has been erased. Raises ErrandError."""
+        await facts.refresh()
+        if facts.epoch != epoch:
+            return
+        if twin := facts.twin_of(new.namespace, new.text):
+            listed, verdict = [twin], Verdict("nothing", [1])
+        else:
+            found = await self._searcher.search(facts, patron, new.text, new.namespace, _SIMILAR, _LEAST_SIMILARITY)
+            listed, verdict = [fact for fact, _ in found], Verdict("add")
+            if listed:
+                brief = briefs.to_consolidate([fact.text for fact in listed], new.text)
+                verdict = briefs.verdict(await self._ask(patron, brief, _VERDICT_TOKENS), len(listed))
+        named = [listed[number - 1] for number in verdict.numbers]
+
+        def decide() -> Edit[Fact] | None:
+            if facts.epoch != epoch or (len(facts.rows) >= MOST_FACTS and not named):
+                return None
+            now = [facts.rows.get(fact.id) for fact in named]
+            if [fact and fact.text for fact in now] != [fact.text for fact in named]:
+                raise ErrandError("a fact was changed meanwhile")
+            return _edit_for(verdict, list(filter(None, now)), new)
+
+        await facts.change(decide)
+
+    async def _ask(self, patron: Patron, brief: str, wanted: int) -> str:
+        return await self._errands.ask(patron, brief, self._meter.count(brief), wanted, Spent())
+
+
+def _edit_for(verdict: Verdict, named: list[Fact], new: Fact) -> Edit[Fact] | None:
+    if verdict.action == "nothing":  # Said again, it is fresh again.
+        again = [replace(fact, updated_ms=new.updated_ms) for fact in named if fact.updated_ms < new.updated_ms]
+        return Edit(again) if again else None
+    if any(fact.updated_ms > new.updated_ms for fact in named):  # What was said or corrected later stands.
+        return None
+    if verdict.action == "update":
+        text = " ".join((verdict.text or "").split())
+        new = replace(new, id=named[0].id, text=text if _keeps(text, new.text, named) else new.text)
+    return Edit([new], [fact.id for fact in named if fact.id != new.id])
+
+
+def _keeps(merged: str, new: str, old: list[Fact]) -> bool:
+    """Whether the model's wording is fit to store, and holds something of what is new."""
+    from foldline.context.recall.terms import term_of, words_in
+
+    news = set(map(term_of, words_in(new))) - {term_of(word) for fact in old for word in words_in(fact.text)}
+    says_it = not news or not news.isdisjoint(map(term_of, words_in(merged)))
+    return says_it and 0 < len(merged) <= _LONGEST_CHARS and not holds_secret(merged)

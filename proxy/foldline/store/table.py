@@ -1,0 +1,169 @@
+"""Rows by id, kept as a log of edits, of which each process holds a copy.
+
+An edit is decided on the latest copy and committed at its cursor, so it is atomic across replicas. A subclass keeps its
+own indexes up to date through `_cleared` and `_changed`.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import msgspec
+from cachetools import LRUCache
+from msgspec import Struct
+
+from foldline.store.interface import Cursor, Key, Outcome, Store, Write
+
+_ROWS_AN_ENTRY = 200
+_SPARE_EDITS = 200  # A log is rewritten once it holds this many more edits than twice its rows.
+_ROW_BYTES = 800  # About what Python spends on a row and its places in the indexes.
+_PAGE_ROWS = 500
+
+
+class _Identified(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+R = TypeVar("R", bound=_Identified)
+
+
+class Edit(Struct, Generic[R], frozen=True, array_like=True):
+    puts: Sequence[R] = ()
+    drops: Sequence[str] = ()
+
+
+class Heading(Struct, frozen=True, array_like=True):
+    """The log's state."""
+
+    epoch: bytes = b""  # It changes only when the table is erased.
+    rows: int = 0
+
+
+_encode, _decode_heading = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Heading).decode
+
+
+class Table(Generic[R]):
+    space: ClassVar[str]
+    decoder: ClassVar[msgspec.msgpack.Decoder[Any]]  # For an Edit of its rows.
+    ttl_ms: ClassVar[int] = 0
+
+    def __init__(self, store: Store, key: Key) -> None:
+        self.key = key
+        self.on_resize: Callable[[], None] = lambda: None
+        self._store = store
+        self._lock = asyncio.Lock()
+        self._start_afresh()
+
+    @property
+    def size_bytes(self) -> int:
+        return self._bytes + (len(self.rows) + 2) * _ROW_BYTES
+
+    async def refresh(self) -> None:
+        async with self._lock:
+            await self._refresh()
+
+    async def change(self, decide: Callable[[], Edit[R] | None], scrub: bool = False, blind: bool = False) -> None:
+        """Commit what `decide` makes of the latest rows. It may be called again, if another replica came first.
+
+        `scrub` leaves no trace of what is replaced. `blind` saves a read, where `decide` always gives an edit.
+        """
+        async with self._lock:
+            if not blind:
+                await self._refresh()
+            while (edit := decide()) is not None and not await self._commit(edit, scrub):
+                await self._refresh()
+
+    async def erase(self, if_empty: bool = False) -> int:
+        """How many rows it had."""
+        async with self._lock:
+            await self._refresh()
+            count = len(self.rows)
+            if self.epoch and not (if_empty and count):
+                await self._store.delete(self.key, self._cursor if if_empty else None)
+                await self._refresh()
+            return count
+
+    def _cleared(self) -> None:
+        """There are no rows."""
+
+    def _changed(self, old: R | None, new: R | None) -> None:
+        """`rows` has just had one added, replaced or dropped."""
+
+    def _start_afresh(self) -> None:
+        self.rows: dict[str, R] = {}
+        self.epoch = b""  # Empty while there is no such table.
+        self._cursor, self._edits, self._bytes = Cursor(), 0, 0
+        self._cleared()
+
+    def _apply(self, edit: Edit[R]) -> None:
+        self._edits += len(edit.puts) + len(edit.drops)
+        for row_id in edit.drops:
+            if old := self.rows.pop(row_id, None):
+                self._changed(old, None)
+        for row in edit.puts:
+            old, self.rows[row.id] = self.rows.get(row.id), row
+            self._changed(old, row)
+
+    async def _refresh(self) -> None:
+        page = await self._store.open(self.key, self._cursor)
+        if not page.follows:
+            self._start_afresh()
+        if page.entries:
+            for entry in page.entries:
+                self._apply(self.decoder.decode(entry))
+            self._bytes += sum(map(len, page.entries))
+            self._cursor, self.epoch = page.cursor, _decode_heading(page.state).epoch
+            self.on_resize()
+
+    async def _commit(self, edit: Edit[R], scrub: bool) -> bool:
+        drops, restarts = set(edit.drops), scrub or self._edits > 2 * len(self.rows) + _SPARE_EDITS
+        count = len(self.rows) - sum(row_id in self.rows for row_id in drops)
+        count += len({row.id for row in edit.puts if row.id not in self.rows or row.id in drops})
+        pieces = [edit]
+        if restarts:
+            kept = {row_id: row for row_id, row in self.rows.items() if row_id not in drops}
+            rows = list((kept | {row.id: row for row in edit.puts}).values())
+            pieces = [Edit(rows[at : at + _ROWS_AN_ENTRY]) for at in range(0, len(rows) or 1, _ROWS_AN_ENTRY)]
+        epoch, entries = self.epoch or os.urandom(8), list(map(_encode, pieces))
+        write = Write(entries, _encode(Heading(epoch, count)), ttl_ms=self.ttl_ms, restarts=restarts)
+        if await self._store.commit(self.key, self._cursor, write) is not Outcome.DONE:
+            return False
+        self._apply(edit)
+        if restarts:
+            self._cursor, self._edits, self._bytes = Cursor(), count, 0
+        self._bytes += sum(map(len, entries))
+        self._cursor, self.epoch = Cursor(self._cursor.length + len(entries), write.stamp), epoch
+        self.on_resize()
+        return True
+
+
+T = TypeVar("T", bound=Table[Any])
+
+
+class Tables:
+    """The tables that were used last, within a size."""
+
+    def __init__(self, store: Store, cache_bytes: int) -> None:
+        self.store = store
+        self._cache: LRUCache[Key, Any] = LRUCache(cache_bytes, lambda table: min(table.size_bytes, cache_bytes // 2))
+
+    def at(self, kind: type[T], owner: str, name: str = "") -> T:
+        """As last seen, or blank."""
+        table: T | None = self._cache.get(key := Key(kind.space, owner, name))
+        if table is None:
+            table = self._cache[key] = kind(self.store, key)
+            table.on_resize = lambda: self._cache.__setitem__(key, table)
+        return table
+
+    async def fresh(self, kind: type[T], owner: str, name: str = "") -> T:
+        await (table := self.at(kind, owner, name)).refresh()
+        return table
+
+    async def listed(self, kind: type[T], owner: str | None, offset: int = 0) -> AsyncIterator[tuple[Key, int]]:
+        """Each with its number of rows, the last written first."""
+        while rows := await self.store.rows(kind.space, owner, offset, _PAGE_ROWS):
+            for key, state in rows:
+                yield key, _decode_heading(state).rows
+            offset += len(rows)

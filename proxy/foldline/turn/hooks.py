@@ -1,0 +1,19 @@
+"""The points at which features attach to the pipeline. `app` hands in only those that are in use."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from foldline.turn.turn import Turn
+
+
+class Context(Protocol):
+    """None of these may raise."""
+
+    async def before(self, turn: Turn) -> list[str]:
+        """The turn has been loaded. Gives texts to put in front of the user's request."""
+
+    async def after(self, turn: Turn, reply: Sequence[bytes]) -> None:
+        """The reply is whole, and is about to be committed with `turn.provided`."""
+
+    async def saved(self, turn: Turn) -> None:
+        """The turn has been stored, or is of a kind that is not."""
