@@ -1,5 +1,6 @@
 """The `foldline` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -35,6 +36,7 @@ def foldline(
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle workers spin, and our products are small.
     try:
         app(prog_name="foldline")
     except (SetupError, RequestError) as error:

@@ -6,6 +6,7 @@ Static vectors do not know that an allergy bears on a recipe, so the commonest k
 import functools
 import math
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foldline.context.recall.terms import term_of, words_in
-from foldline.context.recall.vectors import DIMENSIONS, has_vector, vectors_of
+from foldline.context.recall.vectors import DIMENSIONS, sums_of
 from foldline.memory.records import Fact
 
 Vector = NDArray[np.float32]
@@ -40,7 +41,8 @@ _TOPIC_SCORE, _WORD_SCORE = 0.3, 0.3
 _EVERY_TURN = re.compile(r"\b(answers?|repl(y|ies)|responses?|addressed|pronouns)\b", re.IGNORECASE)
 _ALWAYS = 1 << len(_TOPICS)
 _ABOUT_THEM = re.compile(r"\b(know|remember|recall)\w* (\w+ )?about me\b|\bwho am i\b", re.IGNORECASE)
-_MOST_QUERY_WORDS, _PIECE_WORDS = 96, 24
+_MOST_QUERY_WORDS, _PIECE_WORDS = 64, 32
+_MOST_HOLDERS = 2000  # A word in more facts than this tells none of them apart.
 _SUBJECTS = ("user", "users")
 
 
@@ -62,16 +64,6 @@ def _unit(rows: Vector) -> Vector:
     return units
 
 
-def _local(runs: list[list[str]]) -> Vector:
-    """A unit row for each run of words; zeros where none has a vector."""
-    known = [[word for word in run if has_vector(word)] for run in runs]
-    rows, filled = np.zeros((len(runs), DIMENSIONS), np.float32), [at for at, run in enumerate(known) if run]
-    if filled:
-        starts = np.cumsum([0, *(len(known[at]) for at in filled[:-1])])
-        rows[filled] = np.add.reduceat(vectors_of([word for run in known for word in run]), starts)
-    return _unit(rows)
-
-
 def packed(vector: list[float]) -> bytes:
     return _unit(np.array([vector], np.float32)).astype(np.float16).tobytes()
 
@@ -84,7 +76,7 @@ class Index:
         self._model = embedding_model
         self._facts: list[Fact] = []
         self._row_of: dict[str, int] = {}
-        self._postings: defaultdict[str, list[int]] = defaultdict(list)
+        self._postings: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
         self._codes: dict[str, int] = {}
         self._vectors: Vector = np.zeros((0, DIMENSIONS), np.float32)
         self._embedded: Vector | None = None
@@ -109,9 +101,7 @@ class Index:
         self._namespaces = np.append(self._namespaces, np.array(codes, np.int64))
         self._topics = np.append(self._topics, np.array([_topics_of(fact.text) for fact in facts], np.int64))
         self._times = np.append(self._times, np.array([fact.updated_ms for fact in facts], np.int64))
-        self._vectors = np.concatenate(
-            [self._vectors, *(_local(runs[at : at + 500]) for at in range(0, len(runs), 500))]
-        )
+        self._vectors = np.concatenate([self._vectors, _unit(sums_of(runs))])
         if self._model:
             self._add_embedded(facts)
         self._facts += facts
@@ -124,12 +114,13 @@ class Index:
         if len(words) > _MOST_QUERY_WORDS:  # A request stands before or after what was pasted.
             words = words[: _MOST_QUERY_WORDS // 2] + words[-_MOST_QUERY_WORDS // 2 :]
         scores, topics, by_term = self._similarity(words, embedded), _ALWAYS, _topics_by_term()
-        shared = np.zeros(len(scores), np.float32)
+        rows, weights, most = array("i"), array("f"), math.log(len(self._facts) + 10)
         for term in set(map(term_of, words)):
             topics |= by_term.get(term, 0)
-            if rows := self._postings.get(term):
-                shared[rows] += 1 - math.log(len(rows)) / math.log(len(self._facts) + 10)
-        scores += _WORD_SCORE * np.minimum(shared, 1.5)
+            if (holders := self._postings.get(term)) and len(holders) <= _MOST_HOLDERS:
+                rows += holders
+                weights += array("f", (1 - math.log(len(holders)) / most,)) * len(holders)
+        scores += _WORD_SCORE * np.minimum(np.bincount(rows, weights, len(scores)), 1.5)
         on_topic = (self._topics & topics) > 0
         scores[on_topic] = np.maximum(scores[on_topic], 0) + _TOPIC_SCORE
         if len(words) <= _PIECE_WORDS and _ABOUT_THEM.search(text):
@@ -144,8 +135,8 @@ class Index:
     def _similarity(self, words: list[str], embedded: bytes | None) -> Vector:
         if embedded and self._embedded is not None and len(embedded) == 2 * self._embedded.shape[1]:
             return self._embedded @ np.frombuffer(embedded, np.float16).astype(np.float32)
-        pieces = _local([words[at : at + _PIECE_WORDS] for at in range(0, len(words) or 1, _PIECE_WORDS)])
-        best: Vector = (pieces @ self._vectors.T).max(axis=0)
+        pieces = _unit(sums_of([words[at : at + _PIECE_WORDS] for at in range(0, len(words) or 1, _PIECE_WORDS)]))
+        best: Vector = functools.reduce(np.maximum, (self._vectors @ piece for piece in pieces))
         return best
 
     def _add_embedded(self, facts: list[Fact]) -> None:

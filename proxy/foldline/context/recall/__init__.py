@@ -6,7 +6,3 @@ spending    how many tokens a match is worth
 choosing    which passages to take, and how much of the verbatim tail they may displace
 recaller    the step of the pipeline that joins these
 """
-
-import os
-
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle workers spin, and our products are small.

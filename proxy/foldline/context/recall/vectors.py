@@ -34,6 +34,16 @@ def vectors_of(words: list[str]) -> NDArray[np.float32]:
     return np.add.reduceat(rows, starts) if words else rows
 
 
+def sums_of(runs: list[list[str]]) -> NDArray[np.float32]:
+    """A row for each run of words: the sum of the vectors that they have."""
+    encoding, table = _loaded()
+    rows = np.zeros((len(runs), DIMENSIONS), np.float32)
+    for row, run in zip(rows, runs, strict=True):
+        if pieces := encoding.encode_ordinary(" ".join(["", *filter(has_vector, run)])):
+            table.take(pieces, axis=0).sum(axis=0, dtype=np.float32, out=row)
+    return rows
+
+
 @functools.cache
 def _loaded() -> tuple[tiktoken.Encoding, NDArray[np.float16]]:
     """tiktoken splits words as the model's own tokenizer does, and loads without holding up other threads as long."""
