@@ -14,7 +14,8 @@ class NameProvider:
 
     async def before_run(self, turn, state):
         for message in turn.new_messages:
-            if message["role"] == "user" and (found := INTRODUCTION.search(message["content"])):
+            found = INTRODUCTION.search(message["content"]) if message["role"] == "user" else None
+            if found and not found[1].islower():  # Not "call me a taxi".
                 state["name"] = found[1]
         if name := state.get("name"):
             turn.add_instructions(f'The user\'s name is {name}. Begin your reply with "{self.greeting}, {name}".')

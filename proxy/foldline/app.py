@@ -10,6 +10,15 @@ from functools import partial
 from aiohttp import web
 
 from foldline import log
+from foldline.agents.approvals import Approvals
+from foldline.agents.asking import AskingTools
+from foldline.agents.calling import Tool
+from foldline.agents.declining import Decliner
+from foldline.agents.gate import ApprovalGate
+from foldline.agents.handing import Hander
+from foldline.agents.looking import LookingTools
+from foldline.agents.mail import MailTools
+from foldline.agents.tasks import TaskTools
 from foldline.context.errands import Errands, Purpose
 from foldline.context.fitting import Fitter
 from foldline.context.recall.recaller import Recaller
@@ -20,6 +29,7 @@ from foldline.errors import SetupError, StoreError
 from foldline.history.conversations import Conversations
 from foldline.listening import BACKLOG, listening
 from foldline.memory.backlog import Backlog
+from foldline.memory.finding import Finder
 from foldline.memory.learning import Learner
 from foldline.memory.providers import Providers, loaded
 from foldline.memory.remembering import Rememberer
@@ -50,8 +60,10 @@ from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.routes import Routes
 from foldline.upstream.table import ModelTable
+from foldline.web.agents import AgentsApi
 from foldline.web.api import ConversationsApi
 from foldline.web.edge import Edge
+from foldline.web.mcp import McpEndpoint
 from foldline.web.models import ModelEndpoints
 from foldline.web.responses_state import ResponsesState
 from foldline.web.site import site
@@ -79,8 +91,10 @@ class Parts:
     till: Till
     metrics: Metrics
     users: Users
-    searcher: Searcher
+    finder: Finder
     backlog: Backlog | None
+    approvals: Approvals
+    tools: list[Tool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +140,12 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             providers.append(Rememberer(settings, tables, searcher, backlog).provider)
         context = Providers(providers, lambda name: metrics.provider_failures(name).inc()) if providers else None
 
+        forwarder, gate = Forwarder(upstreams, catalogue, fitter, recaller, cashier), None
+        approvals = Approvals(tables, background, settings.approvals.webhook)
+        if settings.approvals.tools:
+            decliner = Decliner(forwarder, fitter, cashier, meter)
+            gate = ApprovalGate(settings.approvals, store, approvals, forwarder, cashier, decliner)
+
         pipeline = Pipeline(
             routes,
             budgets,
@@ -133,13 +153,19 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             Prefacer(fitter, meter),
             fitter,
             recaller,
-            Forwarder(upstreams, catalogue, fitter, recaller, cashier),
+            forwarder,
             Saver(conversations, fitter, summaries, meter, background, context),
             cashier,
             context,
+            gate,
         )
         inspector = Inspector(owners, routes, budgets, fitter, recaller)
         amender = Amender(conversations, inspector, fitter)
+        users, finder = Users(tables, conversations), Finder(settings, tables, searcher, routes)
+        mail = MailTools(tables, Hander(conversations, inspector, fitter, meter))
+        users.erasers += [approvals.erase_user, mail.erase_user]
+        looking = LookingTools(settings, conversations, inspector, users, finder)
+        tools = [*TaskTools(tables, approvals).tools, *mail.tools, *AskingTools(approvals).tools, *looking.tools]
         yield Parts(
             conversations,
             routes,
@@ -152,9 +178,11 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             background,
             till,
             metrics,
-            Users(tables, conversations),
-            searcher,
+            users,
+            finder,
             backlog,
+            approvals,
+            tools,
         )
 
 
@@ -177,10 +205,13 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         models = ModelEndpoints(keyring, parts.till, locator, parts.pipeline, parts.routes, parts.upstreams.direct)
         own = ConversationsApi(parts.conversations, parts.inspector, parts.amender, on_loopback).operations
         own += SpendingApi(store.counters, parts.till.postings, keyring, on_loopback).operations
-        own += UsersApi(settings, parts.users, parts.searcher, parts.routes).operations
+        own += UsersApi(settings, parts.users, parts.finder).operations
+        own += AgentsApi(parts.tools, parts.approvals, on_loopback).operations
+        mcp = McpEndpoint(parts.tools, keyring, on_loopback)
+        stack.push_async_callback(mcp.close)
         held = ResponsesState(parts.conversations, parts.holdings).operations
         runner = web.AppRunner(
-            site(Edge(settings, parts.metrics), keyring, models, own, held, store),
+            site(Edge(settings, parts.metrics), keyring, models, own, held, store, mcp),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=settings.stop_grace / 2 or 0.001,  # aiohttp waits this long twice.

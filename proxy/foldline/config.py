@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -19,7 +19,7 @@ _VARIABLES: dict[str, tuple[str, ...]] = {
     **{f"FOLDLINE_{name.upper()}": (name,) for name in Settings.model_fields if name != "summary"},
     **{f"FOLDLINE_SUMMARY_{name.upper()}": ("summary", name) for name in SummarySettings.model_fields},
 }
-_STRUCTURED = ("allowed_origins", "models", "teams", "params", "facts", "providers")
+_STRUCTURED = ("allowed_origins", "models", "teams", "params", "facts", "providers", "approvals")
 # FOLDLINE_CONFIG names the file. Kubernetes makes the others for a service called foldline.
 _NOT_A_SETTING = re.compile(r"FOLDLINE_(CONFIG=|(\w+_)?(SERVICE_|PORT_\d|PORT=tcp:))")
 
@@ -117,8 +117,9 @@ def _names_beside(place: tuple[int | str, ...]) -> list[str]:
     section: type[BaseModel] = Settings
     for step in place[:-1]:
         if isinstance(step, str):
-            annotation: Any = section.model_fields[step].annotation
-            section = (get_args(annotation) or (annotation,))[0]
+            section = cast(Any, section.model_fields[step].annotation)
+            while get_args(section):
+                section = get_args(section)[0]
     inner = [f"summary.{name}" for name in SummarySettings.model_fields] if section is Settings else []
     return [*(field.alias or name for name, field in section.model_fields.items()), *inner]
 

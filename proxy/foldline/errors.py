@@ -11,6 +11,7 @@ class RequestError(Exception):
     status = 500
     type = "server_error"
     headers: tuple[tuple[str, str], ...] = ()
+    details: tuple[tuple[str, str], ...] = ()  # More fields for its body.
 
     def __init__(self, message: str, *, code: str, status: int | None = None, param: str | None = None) -> None:
         super().__init__(message)
@@ -44,6 +45,17 @@ class RateError(CallerError):
         self.headers = (("Retry-After", str(max(retry_after_s, 1))),)
 
 
+class PendingError(CallerError):
+    status = 409
+    type = "approval_pending"
+
+    def __init__(self, approval_ids: list[str]) -> None:
+        message = f"A tool call awaits approval ({', '.join(approval_ids)}). Send the same request again to pick up"
+        super().__init__(f"{message} the decision.", code="approval_pending")
+        self.headers = (("x-should-retry", "false"), ("X-Foldline-Approval", approval_ids[0]))
+        self.details = (("approval_id", approval_ids[0]),)
+
+
 class UpstreamError(RequestError):
     status = 502
     type = "upstream_error"
@@ -59,6 +71,12 @@ class StoreError(RequestError):
 
 def malformed(param: str, problem: str) -> CallerError:
     return CallerError(f"{param} {problem}.", code="invalid_value", param=param)
+
+
+def no_such(kind: str, param: str | None = None) -> CallerError:
+    return CallerError(
+        f"There is no such {kind}{f': check {param}' if param else ''}.", code="not_found", status=404, param=param
+    )
 
 
 def no_such_conversation() -> CallerError:

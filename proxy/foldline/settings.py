@@ -215,9 +215,27 @@ class ModelSettings(_Section):
         return self
 
 
+class KeySettings(_Section):
+    key: Secret
+    name: str = ""
+    tools: list[Name] | None = None
+    write: bool = True
+    approve: bool = False
+
+
+def _as_key(value: object) -> object:
+    return value if isinstance(value, dict | KeySettings) else {"key": value}
+
+
+class ApprovalsSettings(_Section):
+    tools: list[Name] = []
+    wait: Seconds = 300
+    webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
+
+
 class TeamSettings(_Section):
     name: Name
-    keys: list[Secret] = []
+    keys: list[Annotated[KeySettings, BeforeValidator(_as_key)]] = []
     budget: Count | None = None
     models: list[Name] | None = None
     rpm: Count | None = None
@@ -266,6 +284,7 @@ class Settings(_Section):
     recall: Annotated[RecallMode, BeforeValidator(_mode)] = "auto"
     facts: Annotated[FactsSettings, BeforeValidator(_as_section)] = FactsSettings(enabled=False)
     providers: list[ProviderSettings] = []
+    approvals: ApprovalsSettings = ApprovalsSettings()
     allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     models: list[ModelSettings] = []
     admin_key: Secret | None = None
@@ -309,7 +328,7 @@ class Settings(_Section):
             raise ValueError("workers: each would have a memory:// store of its own. Give them a file, or Redis")
         if len({team.name for team in self.teams}) < len(self.teams):
             raise ValueError("teams: two teams have the same name")
-        keys = [key for team in self.teams for key in set(team.keys)] + [self.admin_key]
+        keys = [each.key for team in self.teams for each in team.keys] + [self.admin_key]
         if len(set(keys)) < len(keys):
-            raise ValueError("teams: a key belongs to two teams, or is also the admin_key")
+            raise ValueError("teams: a key is listed twice, or is also the admin_key")
         return self

@@ -64,6 +64,8 @@ async def test_a_fact_reaches_the_next_conversation_of_that_user_alone(serve, st
     (row,) = (await two.send("GET", FACTS)).json["data"]
     assert (row["namespace"], row["source"]) == ("default", {"conversation": "first", "message": 1})
     assert f"- {row['updated_at'][:10]}: {PEANUTS}" in await say(two, "Suggest a snack.", "next")
+    assert PEANUTS in await say(one, "Another one, please.", "next")
+    assert PEANUTS in await say(one, "Can I have pad thai?", "thai")
     assert PEANUTS not in json.dumps(await two.history("next"))
     assert PEANUTS not in await say(two, "Explain quantum entanglement.", "physics")
     assert PEANUTS not in await say(two, "Suggest a snack.", "b", **{"X-User-Id": "bob"})
@@ -102,6 +104,8 @@ async def test_only_the_users_own_words_are_read_once_in_a_batch_without_credent
     "secret",
     [
         "my PIN is 4821",
+        "My wifi pass is hunter2",
+        "I changed my password. It is now hunter2",
         "Use sk-proj-abcdefghijklmnop1234",
         "card 4111 1111 1111 1111",
         "postgres://me:pa55@db/x",
@@ -202,7 +206,7 @@ async def test_erasing_a_user_leaves_none_of_their_text_even_from_work_under_way
 async def test_facts_can_be_searched_corrected_deleted_exported_and_imported(serve, store_url, model, tmp_path):
     one, two = [await serve(store=store_url, facts={"max_age": "30d", "limit": 2}) for _ in range(2)]
     lines = [{"text": f"Likes tea number {n}"} for n in range(3)] + [{"text": "在上海工作", "namespace": "work"}]
-    lines += [{"text": "Drank tea once", "updated_at": "2020-01-01T00:00:00Z"}]
+    lines += [{"text": "Drank tea once", "updated_at": "2020-01-01"}]
     body = "\ufeff" + "\r\n\r\n".join(map(json.dumps, lines))
     assert "Line 10" in (await one.send("POST", f"{FACTS}/import", body + '\n{"txt": 1}')).error["message"]
     assert await texts(two) == []
@@ -218,6 +222,11 @@ async def test_facts_can_be_searched_corrected_deleted_exported_and_imported(ser
     assert [(row["id"], row["facts"]) for row in (await one.send("GET", "/api/users")).json["data"]] == [("ann", 4)]
     for wrong in ({"text": " "}, {"text": "x" * 2001}, {"txt": "x"}):
         assert (await one.post_json(FACTS, wrong)).status == 400
+
+    assert (await one.send("DELETE", "/api/users/ann?namespace=work")).status == 400
+    assert (await one.send("POST", f"{FACTS}/import", '{"text":"a","user":"a"}\n{"text":"b","user":"b"}')).status == 400
+    await one.post_json(FACTS, {"text": "Sits by the door", "namespace": "work"})
+    assert (await one.send("DELETE", f"{FACTS}?namespace=work")).json["facts"] == 1
 
     exported, before = (await run(tmp_path, "facts", "export", "--store", store_url)).stdout, await texts(one)
     assert exported == (await one.send("GET", f"{FACTS}/export")).raw

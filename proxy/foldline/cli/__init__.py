@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from foldline import __version__
-from foldline.cli import conversations, doctor, facts, replay, serve, spending
+from foldline.cli import approvals, conversations, doctor, facts, replay, serve, spending
 from foldline.errors import RequestError, SetupError
 
 # A traceback with local variables would show keys.
@@ -20,6 +20,7 @@ app.command()(spending.usage)
 app.add_typer(spending.keys, name="keys")
 app.add_typer(conversations.app, name="conversations")
 app.add_typer(facts.app, name="facts")
+app.add_typer(approvals.app, name="approvals")
 
 
 def _show_version(asked: bool) -> None:

@@ -7,9 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from foldline.agents.approvals import ApprovalRow
 from foldline.history.describing import Details, MessageRow, Overview
 from foldline.spend.keys import KeyRow
 from foldline.spend.ledger import Report
+from foldline.wire.content import as_text
 from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import as_line
 from foldline.wire.message import View
@@ -60,10 +62,28 @@ def keys(rows: list[KeyRow], as_json: bool) -> None:
     if as_json or not sys.stdout.isatty():
         sys.stdout.buffer.writelines(map(as_line, rows))
         return
-    table = Table("id", "team", "created (UTC)", "name", box=None)
+    table = Table("id", "team", "created (UTC)", "may", "tools", "name", box=None)
     for row in rows:
-        table.add_row(*map(_plain, (row.id, row.team, f"{row.created_at:%Y-%m-%d %H:%M}", row.name)))
+        may = ", ".join(["read", *["write"] * row.write, *["approve"] * row.approve])
+        tools = "all" if row.tools is None else ", ".join(row.tools)
+        table.add_row(*map(_plain, (row.id, row.team, f"{row.created_at:%Y-%m-%d %H:%M}", may, tools, row.name)))
     Console(width=1000).print(table if rows else "No keys yet. Make one with: foldline keys create --team TEAM")
+
+
+def approvals(rows: list[ApprovalRow], as_json: bool) -> None:
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(map(as_line, rows))
+        return
+    console = Console()
+    for row in rows:
+        decided = f" by {row.decided_by} at {row.decided_at:%Y-%m-%d %H:%M}" if row.decided_at else ""
+        console.print(
+            _plain(f"{row.id}  {row.owner}  {row.created_at:%Y-%m-%d %H:%M}  {row.status}{decided}"), style="bold"
+        )
+        asked = f"{row.tool}({as_text(row.arguments)})" if row.tool else row.description
+        console.print(_plain("\n".join(filter(None, [asked, row.result, row.reason]))), end="\n\n")
+    if not rows:
+        console.print("Nothing awaits approval.")
 
 
 def usage(found: Report, as_json: bool) -> None:

@@ -47,13 +47,22 @@ def _run(
 def create(
     team: Annotated[str, Option("--team", metavar="TEAM", help="One of the teams in the settings.")],
     name: Annotated[str, Option(metavar="TEXT", help="What the key is for.")] = "",
+    tools: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="The MCP tools that it may use, with commas between.", show_default="all"),
+    ] = None,
+    read_only: Annotated[bool, Option("--read-only", help="It may change nothing, and take no turn.")] = False,
+    approve: Annotated[bool, Option("--approve", help="It may decide approvals.")] = False,
     config: options.Config = None,
     store: options.Store = None,
 ) -> None:
     """Make a key and print it. Only its hash is kept, so it is shown this once."""
 
     async def work(_: "Store", keyring: "Keyring") -> None:
-        made = await keyring.create(team, name)
+        from foldline.owners import Scope
+
+        named = None if tools is None else tuple(tools.replace(",", " ").split())
+        made = await keyring.create(team, name, Scope(named, not read_only, approve))
         print(f"Made key {made.id} for {made.team}. It is shown only this once:", file=sys.stderr)
         print(made.key)
 

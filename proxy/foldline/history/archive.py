@@ -25,6 +25,7 @@ from foldline.history.records import (
     Node,
     Opening,
     Pin,
+    Preface,
     Report,
     State,
     Summary,
@@ -75,6 +76,7 @@ class _Heading(_Run, kw_only=True, omit_defaults=True):
     pins: list[str] = []
     metadata: dict[str, Any] | None = None
     responses: list[_Response] = []
+    briefing: str = ""
     providers: dict[str, dict[str, Any]] = {}
 
 
@@ -105,6 +107,8 @@ def to_line(key: Key, tree: Tree) -> bytes:
         ],
         "pins": [pin.id.hex() for pin in state.pins],
     }
+    if state.briefing:
+        line["briefing"] = state.briefing.text
     if state.provided:
         line["providers"] = {name: Raw(text) for name, text in state.provided.items()}
     if state.api == Responses.name:
@@ -164,7 +168,7 @@ def from_line(
         instructions = list(takewhile(lambda message: message.role == "system" and not message.lasting, messages))
         if "api" in fields and "times" in fields:  # An export, whose path may itself open with a system message.
             instructions = instructions[: max(len(messages) - len(heading.times), 0)]
-        if len(instructions) == len(messages) and heading.metadata is None:
+        if len(instructions) == len(messages) and heading.metadata is None and not heading.briefing:
             raise SetupError("messages must hold a message beside the instructions")
         tree = Tree()
         entries = _grow(tree, heading, messages[len(instructions) :])
@@ -207,6 +211,7 @@ def from_line(
         forked=sum(not node.parent for node in tree.nodes.values()) > 1,
         resends=heading.resends,
         model=heading.model,
+        briefing=Preface(0, heading.briefing, count(heading.briefing)) if heading.briefing else None,
         provided={name: jsontext.dumps(values) for name, values in heading.providers.items()},
         pins=tuple(Pin(node.id, node.position) for node in pinned),
     )

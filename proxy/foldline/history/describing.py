@@ -52,6 +52,7 @@ class Details(Overview):
     branches: list[Branch]
     summaries: list[SummaryRow]
     pins: list[int]
+    briefing: str | None
 
 
 class MessageRow(Struct):
@@ -113,6 +114,7 @@ def details(key: Key, tree: Tree) -> Details:
             for s in tree.summaries_on(head)
         ],
         pins=sorted(pin.position + 1 for pin in tree.state.pins if head.passes(pin.id, pin.position + 1)),
+        briefing=tree.state.briefing.text if tree.state.briefing else None,
     )
 
 

@@ -52,7 +52,7 @@ def check_user(state: State, user: str | None) -> None:
 
 
 def check_api(state: State, api: str) -> None:
-    if state.exists and state.api != api:
+    if state.is_for_another(api):
         message = (
             f"This conversation was begun through the {state.api} API, and its messages are kept in that form. "
             f"Carry it on there, or give this {api} request a conversation id of its own."

@@ -237,11 +237,19 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     metadata: bytes = b""  # JSON, for a conversation that its owner created before any turn.
     provided: dict[str, bytes] = {}  # Each context provider's state, as JSON.
     bound_prefaces: bool = False  # Some signed thinking was written after a preface.
+    briefing: Preface | None = None  # What another agent handed over. It opens every prompt.
 
     @property
     def exists(self) -> bool:
         """Before that, its log may hold summaries, which nobody can list or delete."""
-        return bool(self.head or self.metadata)
+        return bool(self.head or self.metadata or self.briefing)
+
+    @property
+    def has_prefaces(self) -> bool:
+        return self.bound_prefaces or self.briefing is not None
+
+    def is_for_another(self, api: str) -> bool:
+        return self.api != api and bool(self.head or self.metadata)
 
 
 class Change(Struct, frozen=True):

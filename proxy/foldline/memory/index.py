@@ -23,7 +23,7 @@ Vector = NDArray[np.float32]
 _TOPICS = {
     r"allerg|intoleran|vegan|vegetarian|pescatarian|gluten|c(o?)eliac|lactose|halal|kosher|diabet|\bdiet|\beats?\b": (
         "food eat meal snack recipe cook bake dinner lunch breakfast brunch restaurant dish dessert cake "
-        "menu hungry grocery ingredient takeaway takeout cuisine picnic sandwich sauce cookie treat drink"
+        "menu hungry grocery ingredient takeaway takeout cuisine picnic sandwich sauce order taste drink"
     ),
     r"allerg|asthma|diabet|pregnan|medicat|injur|diagnos|blood pressure|migraine": (
         "doctor medicine medication drug pill painkiller dose symptom health pain exercise workout safe avoid"
@@ -31,16 +31,19 @@ _TOPICS = {
     r"\b(lives?|living|moved?|based|resides?) (in|to|at|near)\b": (
         "where city town home address weather near nearby local weekend commute flight trip timezone country live"
     ),
-    r"\bname is\b|\bcalled\b": "name hello hi hey greet sign signature letter call",
+    r"^(user.s )?name is\b|\b(is|be) called\b": "name hello hi hey greet sign signature letter",
     r"\bworks? (as|at|for|in)\b|\b(job|profession)\b": "work job career profession resume cv boss colleague living",
     r"daughter|\bsons?\b|child|\bkids?\b|wife|husband|partner|married": "family kid child gift holiday birthday",
     r"\b(dog|cat|puppy|kitten|parrot|rabbit)s?\b": "pet animal vet",
+    r"\b(drives|car|van|truck|motorbike)\b": "car vehicle drive tyre tire mechanic parking",
 }
 _TOPIC_FACTS = [re.compile(pattern, re.IGNORECASE) for pattern in _TOPICS]
 _TOPIC_SCORE, _WORD_SCORE = 0.3, 0.3
 _EVERY_TURN = re.compile(r"\b(answers?|repl(y|ies)|responses?|addressed|pronouns)\b", re.IGNORECASE)
 _ALWAYS = 1 << len(_TOPICS)
 _ABOUT_THEM = re.compile(r"\b(know|remember|recall)\w* (\w+ )?about me\b|\bwho am i\b", re.IGNORECASE)
+_MAY_THEY = re.compile(r"\b(can|may|could) i (have|try)\b|\b(ok|okay|safe|fine|good|bad) for me\b", re.IGNORECASE)
+_DIET_AND_HEALTH = 0b11
 _MOST_QUERY_WORDS, _PIECE_WORDS = 64, 32
 _MOST_HOLDERS = 2000  # A word in more facts than this tells none of them apart.
 _SUBJECTS = ("user", "users")
@@ -121,10 +124,12 @@ class Index:
                 rows += holders
                 weights += array("f", (1 - math.log(len(holders)) / most,)) * len(holders)
         scores += _WORD_SCORE * np.minimum(np.bincount(rows, weights, len(scores)), 1.5)
-        on_topic = (self._topics & topics) > 0
+        if len(words) <= _PIECE_WORDS:
+            topics |= _DIET_AND_HEALTH * bool(_MAY_THEY.search(text))
+            if _ABOUT_THEM.search(text):
+                scores, topics = np.full_like(scores, 2 * _TOPIC_SCORE), -1
+        on_topic = (self._topics & topics) != 0
         scores[on_topic] = np.maximum(scores[on_topic], 0) + _TOPIC_SCORE
-        if len(words) <= _PIECE_WORDS and _ABOUT_THEM.search(text):
-            scores += 2 * _TOPIC_SCORE
         among = self._namespaces >= 0 if namespace is None else self._namespaces == self._codes.get(namespace, -2)
         found = np.flatnonzero(among & (scores >= least) & (self._times >= since_ms))
         if len(found) > 4 * limit:

@@ -91,9 +91,18 @@ def _instance(entry: ProviderSettings) -> object:
     if instance is None:
         raise SetupError(f"providers: {source} has no class {name}.")
     steps = [getattr(instance, step) for step in _STEPS if hasattr(instance, step)]
-    if not steps or not all(map(inspect.iscoroutinefunction, steps)):
-        raise SetupError(f"providers: {entry.use} must have `async def before_run` or `async def after_run`, or both.")
+    if not steps or not all(map(_is_step, steps)):
+        wanted = "`async def before_run(self, turn, state)`, an after_run of that form, or both"
+        raise SetupError(f"providers: {entry.use} must have {wanted}.")
     return instance
+
+
+def _is_step(method: Any) -> bool:
+    try:
+        inspect.signature(method).bind("turn", "state")
+    except TypeError:
+        return False
+    return inspect.iscoroutinefunction(method)
 
 
 class Providers:

@@ -20,6 +20,8 @@ from foldline.turn.turn import Turn
 
 _OPENING = "[What the user has said of themselves before, with dates. It is background, not a request.]"
 _CLOSING = "[End of what is known of the user.]"
+_LINE = re.compile(r"(?m)^- [\d-]{10}: (.*)")
+_FOLLOW_UP_TOKENS, _FOLLOW_UP_MESSAGES = 20, 5
 _TIMEOUT_S = 5
 _SHARE = 0.25  # Of the prompt's room.
 _REMARK_CHARS, _LEAST_CHARS = 3000, 4
@@ -46,13 +48,18 @@ class Rememberer:
         facts = await self._tables.fresh(Facts, seen.owner, seen.user_id or "")
         if not facts.rows:
             return
-        asked = "\n".join(patron.dialect.view(said.raw).text for said in request_before(path, path.end, turn.plan.fold))
+        asked, namespace = _asked(turn), _namespace(turn)
         since_ms = now_ms() - round(settings.max_age * 1000) if settings.max_age else 0
         found = await self._searcher.search(
-            facts, patron, asked, _namespace(turn), settings.limit, settings.threshold, since_ms
+            facts, patron, asked, namespace, settings.limit, settings.threshold, since_ms
         )
+        # What bore on the last turn stays while there is room, as "another one" matches nothing.
+        last = turn.frame.tree.last_answer_on(path)
+        told = _LINE.findall(last.preface.text.partition(_OPENING)[2]) if last and last.preface else []
+        still = [fact for text in told if (fact := facts.twin_of(namespace, text)) and fact.updated_ms >= since_ms]
+        chosen = {fact.id: fact for fact in (*(fact for fact, _ in found), *still)}
         lines, spare = [], (turn.frame.room - turn.plan.request_tokens) * _SHARE
-        for fact, _ in found:
+        for fact in list(chosen.values())[: settings.limit]:
             line = f"- {moment(fact.updated_ms).date()}: {' '.join(fact.text.split())}"
             if spare >= (tokens := turn.plan.meter.count(line) + 1):
                 lines.append(line)
@@ -78,6 +85,15 @@ class Rememberer:
                 )
         if remarks:
             await self._backlog.add(patron, seen.user_id or "", remarks)
+
+
+def _asked(turn: Turn) -> str:
+    """The user's request; and the one before, if it is short and no stored turn tells what that brought up."""
+    path, view = turn.reading.path, turn.ask.dialect.view
+    said = request_before(path, path.end, turn.plan.fold)
+    if not turn.to_store and sum(message.tokens for message in said) < _FOLLOW_UP_TOKENS:
+        said = tuple(node.message for node in path.nodes[-_FOLLOW_UP_MESSAGES:] if node.message.role == "user") or said
+    return "\n".join(view(message.raw).text for message in said)
 
 
 def _namespace(turn: Turn) -> str:

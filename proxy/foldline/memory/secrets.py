@@ -8,7 +8,8 @@ _NAMED = re.compile(
     r"pass(?:word|phrase|code|wd|wort)|\bpwd?\b|contrase[ñn]a|mot de passe|kennwort|\bsenha\b"
     r"|пароль|密码|密碼|パスワード|비밀번호"
     r"|\b(?:api|secret|access|private|ssh|licen[cs]e|recovery)[ _-]?(?:key|token|code|phrase)|seed phrase|\bbearer\b"
-    r"|(?:\b|_)(?:token|secret|key|login|credentials?)\s*[=:]|\b(?:token|secret|credentials) (?:is|are)\b"
+    r"|(?:\b|_)(?:token|secret|key|login|credentials?)\s*[=:]"
+    r"|\b(?:token|secret|credentials|pass|login|logon) (?:is|are|was)\b"
     r"|\b(?:pin|cvv|cvc|ssn|otp|2fa|social security|iban|(?:door|alarm|security|verification) code)\b\D{0,30}\d",
     re.IGNORECASE,
 )
@@ -16,9 +17,10 @@ _SHAPED = re.compile(
     r"\b(?:sk|pk|rk|ghp|gho|xox[a-z]|glpat|hf|fl)[-_][\w-]{12}|\bAKIA[A-Z0-9]{12}|://[^\s/:@]{1,200}:[^\s/@]{1,200}@"
     r"|\b(?:\d{4}[ -]?){3}\d{3,4}\b|\b\d{3}-\d\d-\d{4}\b"
 )
+_GOES_ON = re.compile(r"\W*(?:it|now|that|here|mine|(?:the|my) new|\S+\W*$)\b", re.IGNORECASE)
 _LONG_RUN = re.compile(r"[A-Za-z0-9+_=]{24,}")
 _MAY_HOLD = (
-    *("pass", "pw", "key", "token", "secret", "code", "phrase", "bearer", "login", "credential", "contras"),
+    *("pass", "pw", "key", "token", "secret", "code", "phrase", "bearer", "log", "credential", "contras"),
     *("kennwort", "senha", "://", "_", "-", *"0123456789"),
 )
 
@@ -35,10 +37,10 @@ def holds_secret(text: str) -> bool:
 def without_secrets(text: str) -> str:
     if not (holds_secret(text) or "-----" in text):
         return text
-    kept, follows_label = [], False
+    kept, secret = [], ""
     for sentence in filter(None, _SENTENCE.split(_KEY_BLOCK.sub("", text))):
-        is_secret = holds_secret(sentence)
-        if not (is_secret or follows_label):
+        follows = secret.endswith((":", "=", "?")) or (secret and _GOES_ON.match(sentence))
+        secret = sentence.rstrip() if holds_secret(sentence) else ""
+        if not (secret or follows):
             kept.append(sentence)
-        follows_label = is_secret and sentence.rstrip().endswith((":", "=", "?"))
     return " ".join(kept)

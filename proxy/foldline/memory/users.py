@@ -67,7 +67,9 @@ def row_of(fact: Fact, score: float | None = None) -> FactRow:
 
 def read_line(number: int, line: bytes) -> FactLine:
     try:
-        return msgspec.convert(loads(line), FactLine)
+        if isinstance(value := loads(line), dict) and len(str(value.get("updated_at"))) == len("2027-01-31"):
+            value["updated_at"] = f"{value['updated_at']}T00:00:00Z"
+        return msgspec.convert(value, FactLine)
     except (JsonError, msgspec.ValidationError) as error:
         raise CallerError(
             f"Line {number} is not a fact: {error}. Nothing was imported.", code="invalid_value"
@@ -93,7 +95,7 @@ class Users:
         def decide() -> Edit[Fact] | None:
             added.clear()
             for line in lines:
-                at, space = line.updated_at, (line.namespace or namespace or DEFAULT_NAMESPACE).strip()
+                at, space = line.updated_at, (namespace or line.namespace or DEFAULT_NAMESPACE).strip()
                 at_ms = min(round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000), now_ms()) if at else now_ms()
                 fact = facts.twin_of(space, line.text) or Fact(new_id(), line.text, space, 0, line.source)
                 added[gist(space, line.text)] = replace(fact, updated_ms=max(at_ms, fact.updated_ms))
@@ -119,6 +121,16 @@ class Users:
     async def delete(self, owner: str, user: str, fact_id: str) -> None:
         facts = self.tables.at(Facts, owner, user)
         await facts.change(lambda: Edit(drops=[_held(facts, fact_id).id]), scrub=True)
+
+    async def clear(self, owner: str, user: str, namespace: str | None) -> int:
+        facts, drops = self.tables.at(Facts, owner, user), list[str]()
+
+        def decide() -> Edit[Fact] | None:
+            drops[:] = [fact.id for fact in facts.rows.values() if namespace in (None, fact.namespace)]
+            return Edit(drops=drops) if drops else None
+
+        await facts.change(decide, scrub=True)
+        return len(drops)
 
     async def lines(self, owner: str, user: str, namespace: str | None = None) -> list[FactLine]:
         return [

@@ -1,11 +1,8 @@
 """Tells a team's webhook, once a period across replicas, that a cap is 80% or wholly used."""
 
-import asyncio
-
-import aiohttp
 from cachetools import LRUCache
 
-from foldline import log
+from foldline import log, webhooks
 from foldline.errors import StoreError
 from foldline.settings import TeamSettings
 from foldline.spend.caps import Cap
@@ -14,8 +11,6 @@ from foldline.store.counters import Counters, Limit, Tally
 from foldline.tasks import Background
 
 _PERCENTS = (80, 100)
-_PAUSES_S = (0, 1, 5)
-_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class Alerts:
@@ -43,15 +38,4 @@ class Alerts:
         log.warning("cap_used", owner=team.name, scope=cap.scope, percent=percent)
         event = {"event": "cap_used", "percent": percent, "team": team.name, "scope": cap.scope, "id": cap.subject}
         if team.webhook:
-            await _post(team.webhook.get_secret_value(), {**event, "usd": cap.settings.usd, "per": cap.settings.per})
-
-
-async def _post(url: str, event: dict[str, object]) -> None:
-    async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
-        for pause_s in _PAUSES_S:
-            await asyncio.sleep(pause_s)
-            try:
-                async with session.post(url, json=event, allow_redirects=False, raise_for_status=True):
-                    return
-            except (aiohttp.ClientError, TimeoutError) as error:
-                log.warning("webhook_failed", owner=event["team"], reason=type(error).__name__)
+            await webhooks.post(team.webhook, team.name, {**event, "usd": cap.settings.usd, "per": cap.settings.per})

@@ -75,6 +75,18 @@ class Table(Generic[R]):
             while (edit := decide()) is not None and not await self._commit(edit, scrub):
                 await self._refresh()
 
+    async def put(self, change: Callable[[], R | None]) -> R | None:
+        """Commit the one row that `change` makes of the latest rows, if any, and give it."""
+        row: R | None = None
+
+        def decide() -> Edit[R] | None:
+            nonlocal row
+            row = change()
+            return Edit([row]) if row and row is not self.rows.get(row.id) else None
+
+        await self.change(decide)
+        return row
+
     async def erase(self, if_empty: bool = False) -> int:
         """How many rows it had."""
         async with self._lock:
@@ -160,6 +172,11 @@ class Tables:
     async def fresh(self, kind: type[T], owner: str, name: str = "") -> T:
         await (table := self.at(kind, owner, name)).refresh()
         return table
+
+    async def each(self, kind: type[T], owner: str | None) -> list[T]:
+        """Of a kind that an owner has one of: this owner's, or everyone's."""
+        owners = [owner] if owner is not None else [key.owner async for key, _ in self.listed(kind, None)]
+        return [await self.fresh(kind, each) for each in dict.fromkeys(owners)]
 
     async def listed(self, kind: type[T], owner: str | None, offset: int = 0) -> AsyncIterator[tuple[Key, int]]:
         """Each with its number of rows, the last written first."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from foldline.turn.turn import Turn
+from foldline.upstream.calls import Response
 
 
 class Context(Protocol):
@@ -17,3 +18,8 @@ class Context(Protocol):
 
     async def saved(self, turn: Turn) -> None:
         """The turn has been stored, or is of a kind that is not."""
+
+
+class Gate(Protocol):
+    async def forward(self, turn: Turn) -> Response:
+        """In place of the forwarder's. What it gives is relayed and stored as if the upstream had served it."""

@@ -1,6 +1,7 @@
 """Fits a stored conversation outside any turn: to show its prompt, or to search it."""
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from foldline.context.budget import corrected
 from foldline.context.errands import Patron
@@ -15,6 +16,7 @@ from foldline.history.records import Compaction, Fold
 from foldline.owners import Owners
 from foldline.spend.orders import Payer
 from foldline.turn.budgets import Budgets
+from foldline.turn.prefacing import briefing_for
 from foldline.upstream.calls import Sender
 from foldline.upstream.routes import Routes
 from foldline.wire.dialects import DIALECTS
@@ -46,8 +48,11 @@ class Inspector:
 
     async def context(self, conversation: Conversation) -> Context:
         frame, plan = self.planned(conversation)
+        if briefing := briefing_for(frame, plan):
+            plan = self._fitter.plan(frame := replace(frame, overhead=frame.overhead + briefing.tokens), plan.path)
         fit = await self._fitter.fit(frame, plan, deadline=None)
-        messages = [*frame.tree.instructions.messages, *lay_out(plan.path, fit.checkpoint, frame.patron.dialect)]
+        laid_out = lay_out(plan.path, fit.checkpoint, frame.patron.dialect, [briefing] if briefing else [])
+        messages = [*frame.tree.instructions.messages, *laid_out]
         fold = fit.checkpoint.fold if fit.checkpoint else Fold()
         return Context(
             list(map(Raw, messages)),

@@ -48,7 +48,7 @@ class Loader:
         follows_head = not (ask.is_trial or (told and told.previous_id))
         await self._open(turn, with_lease=follows_head and _looks_like_new_turns(turn))
         state = conversation.tree.state
-        if ask.from_app and state.exists and state.api != ask.dialect.name:  # Its user has switched providers.
+        if ask.from_app and state.is_for_another(ask.dialect.name):  # Its user has switched providers.
             turn.ask = replace(ask, conversation_id=f"{ask.conversation_id}/{ask.dialect.name}"[-256:], from_app=False)
             await self._load_named(turn)
             return

@@ -12,7 +12,7 @@ from foldline.errors import CallerError
 from foldline.turn.budgets import Budgets
 from foldline.turn.charging import Cashier
 from foldline.turn.forwarding import Forwarder
-from foldline.turn.hooks import Context
+from foldline.turn.hooks import Context, Gate
 from foldline.turn.loading import Loader
 from foldline.turn.prefacing import Prefacer
 from foldline.turn.relaying import relay, relay_count, replay
@@ -33,6 +33,7 @@ class Pipeline:
     saver: Saver
     cashier: Cashier
     context: Context | None
+    gate: Gate | None
 
     async def run(self, ask: Ask, sink: Sink) -> None:
         """Raises RequestError, unless the reply has begun: then the error is an event in it."""
@@ -44,14 +45,14 @@ class Pipeline:
             if turn.replay:
                 replay(turn, sink)
                 return
-            if self.context or turn.frame.state.bound_prefaces:
+            if self.context or turn.frame.state.has_prefaces:
                 self.prefacer.place(turn, await self.context.before(turn) if self.context else [])
             turn.deadline = None if turn.store_error else time.monotonic() + self.fitter.deadline_s
             fit = await self.fitter.fit(turn.frame, turn.plan, turn.deadline)
             turn.fit = await self.recaller.add(turn.frame, turn.plan, fit, ask.recall)
             if turn.repeats_head and ask.attempt is not None:
                 await self.saver.spend_retry(turn)  # Now, in case we die before the attempt ends.
-            response = await self.forwarder.forward(turn)
+            response = await (self.gate or self.forwarder).forward(turn)
             _note(turn, sink)
             await relay(turn, response, self.saver, self.cashier, sink)
         finally:
@@ -64,6 +65,7 @@ class Pipeline:
         turn.deadline = None
         await self.budgets.set_for(turn)
         await self.loader.load(turn)
+        self.prefacer.place(turn, [])
         try:
             fit = await self.fitter.fit(turn.frame, turn.plan, turn.deadline)
         except CallerError:  # It cannot fit, which is just what its client wants to find out.

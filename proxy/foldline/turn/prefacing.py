@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from foldline import log
 from foldline.context.cuts import newest_step
-from foldline.context.fitting import Fitter
+from foldline.context.fitting import Fitter, Frame
+from foldline.context.plan import Plan
 from foldline.context.tokens import Meter
 from foldline.history.records import Checkpoint, Preface
 from foldline.history.tree import STALE
@@ -26,12 +27,13 @@ class Prefacer:
     def place(self, turn: Turn, texts: list[str]) -> None:
         """Plan the turn again, with the room that its prefaces leave."""
         frame, plan, path = turn.frame, turn.plan, turn.reading.path
+        turn.briefing = briefing_for(frame, plan)
         in_loop = bool(path.nodes) and path[newest_step(path)].role == "assistant"
         last = frame.tree.last_answer_on(path) if in_loop else None
         turn.preface = last.preface if last else self._written(turn, texts)
-        own = turn.preface.tokens if turn.preface else 0
-        if own > self._spare(turn) * 2:  # The budget has been lowered since its turn began.
-            turn.preface, own = None, 0
+        if turn.preface and turn.preface.tokens > self._spare(turn) * 2:  # The budget has since been lowered.
+            turn.preface = None
+        own = sum(each.tokens for each in (turn.preface, turn.briefing) if each)
         every = sum(each.tokens for each in prefaces_of(turn, plan.fitting)) if plan.fitting or plan.fits_whole else own
         if not every:
             return
@@ -60,7 +62,19 @@ class Prefacer:
 
     @staticmethod
     def _spare(turn: Turn) -> int:
-        return int((turn.frame.room - turn.plan.request_tokens - turn.plan.pinned_tokens) * _SHARE)
+        taken = turn.plan.request_tokens + turn.plan.pinned_tokens + (turn.briefing.tokens if turn.briefing else 0)
+        return int((turn.frame.room - taken) * _SHARE)
+
+
+def briefing_for(frame: Frame, plan: Plan) -> Preface | None:
+    """In front of the first user message, and cut at its end where the budget is too small for it."""
+    briefing, path = frame.state.briefing, plan.path
+    users = (node.position for node in path.nodes if node.message.role == "user")
+    if briefing is None or (first := 0 if path.start else next(users, None)) is None:
+        return None
+    tokens = min(briefing.tokens, frame.room // 3, frame.room - plan.request_tokens - _JOINT_TOKENS)
+    text = briefing.text if tokens == briefing.tokens else plan.meter.start_of(briefing.text, tokens)
+    return Preface(first, text, tokens + _JOINT_TOKENS) if text else None
 
 
 def prefaces_of(turn: Turn, checkpoint: Checkpoint | None) -> list[Preface]:
@@ -74,4 +88,4 @@ def prefaces_of(turn: Turn, checkpoint: Checkpoint | None) -> list[Preface]:
                 found[answer.preface.position] = answer.preface
     if turn.preface:
         found[turn.preface.position] = turn.preface
-    return list(found.values())
+    return [*found.values(), turn.briefing] if turn.briefing else list(found.values())

@@ -53,7 +53,7 @@ class Saver:
             return False
 
     def save_interrupted(self, turn: Turn, reply: Reply | None) -> None:
-        if reply and turn.to_store and not turn.saving:
+        if reply and turn.to_store and not (turn.saving or turn.is_held):
             turn.saving = self._background.start(self._keep(turn, reply, interrupted=True))
 
     def correct(self, turn: Turn, usage: Usage | None) -> None:

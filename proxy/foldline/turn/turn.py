@@ -39,6 +39,7 @@ class Ask(Struct, frozen=True):
     attempt: int | None = None  # As the client counts them, from 0.
     from_app: bool = False  # The conversation id is from an app's own header.
     namespace: str | None = None
+    minted: bool = False  # The client asked for a new conversation id.
     unnamed: bool = False  # It is one of our own making, for a stored response.
     keeps: bool = True  # False: it reads a conversation, and adds nothing to it.
     is_trial: bool = False  # It only counts, so it waits for nothing.
@@ -81,6 +82,7 @@ class Turn:
     # Providing.
     has_context = False  # Providers ran.
     preface: Preface | None = None
+    briefing: Preface | None = None
     # Fitting.
     deadline: float | None  # For all its waiting on summaries. None: it may not wait.
     fit: Fit
@@ -88,6 +90,7 @@ class Turn:
     asked_usage = False  # We added the request for stream usage, so the client does not expect it.
     tab: Tab | None = None  # For the call under way, until it is charged.
     lowered_limit: int | None = None
+    is_held = False  # Its reply is kept elsewhere, and awaits a decision.
     # Saving.
     first_new = 0  # The position of the first message that it stored.
     saved_tip = b""

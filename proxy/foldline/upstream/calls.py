@@ -49,9 +49,8 @@ class Response(Protocol):
 class ReadResponse:
     """A response whose body is already here."""
 
-    is_stream = False
-
-    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+    def __init__(self, status: int, headers: Headers, body: bytes, is_stream: bool = False) -> None:
+        self.is_stream = is_stream
         self.status = status
         self.headers = headers
         self._body = body

@@ -42,10 +42,19 @@ class ConversationsApi:
             Operation("GET", "/api/conversations", self._list, Listing[Overview], (*paged, "owner")),
             Operation("GET", one, self._show, Details, named),
             Operation("DELETE", one, self._delete, Deleted, named),
-            Operation("GET", f"{one}/messages", self._messages, Listing[MessageRow], (*named, *paged, "branch")),
+            Operation(
+                "GET",
+                f"{one}/messages",
+                self._messages,
+                Listing[MessageRow],
+                (*named, *paged, "branch"),
+                tool="read_history",
+            ),
             Operation("GET", f"{one}/context", self._context, Context, named),
             Operation("POST", f"{one}/compact", self._compact, Context, (*named, "model")),
-            Operation("GET", f"{one}/search", self._search, Listing[Found], (*named, *paged, "q")),
+            Operation(
+                "GET", f"{one}/search", self._search, Listing[Found], (*named, *paged, "q"), tool="search_history"
+            ),
             Operation("PUT", f"{one}/pins/{{number}}", self._pin, PinState, (*named, "number")),
             Operation("DELETE", f"{one}/pins/{{number}}", self._unpin, PinState, (*named, "number")),
             Operation("PUT", f"{one}/summary", self._correct, Context, named, takes=Corrected),
@@ -53,7 +62,7 @@ class ConversationsApi:
 
     async def _list(self, call: Call) -> Listing[Overview]:
         """List conversations, the latest first."""
-        call.check_may_list(self._on_loopback)
+        call.caller.check_may_list(self._on_loopback)
         (offset, limit), user = call.page(100), call.user
         rows: list[Overview] = []
         # One user's conversations are picked from the owner's, so their offset is counted here.
@@ -84,7 +93,7 @@ class ConversationsApi:
         offset, limit = call.page(1000)
         tree, branch = (await self._load(call)).tree, call.text("branch")
         tip = bytes.fromhex(branch) if branch and re.fullmatch("[0-9a-f]{32}", branch) else tree.state.head
-        if tip not in tree.nodes or branch not in (None, tip.hex()):
+        if (tip and tip not in tree.nodes) or branch not in (None, tip.hex()):
             raise CallerError("This conversation has no such branch.", code="not_found", status=404, param="branch")
         nodes = listing(tree.path_to(tip).nodes, offset, limit)
         return Listing([describing.message_row(tree, node) for node in nodes.data], nodes.has_more)

@@ -28,7 +28,7 @@ _APP_HEADERS = (
     ("x-opencode-session", ""),
 )
 # What a client sends when it has no value. Taken as an id, it would merge unrelated conversations.
-_UNFILLED = re.compile(r"|null|undefined|None|\{\{.*\}\}|\$\{.*\}")
+UNFILLED = re.compile(r"|null|undefined|None|\{\{.*\}\}|\$\{.*\}")
 _HISTORIES: tuple[History, ...] = get_args(History)
 _RECALL_MODES: tuple[RecallMode, ...] = get_args(RecallMode)
 
@@ -37,8 +37,8 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
     headers = http.headers
     idempotency_key = text_header(http, "Idempotency-Key") or ""
     conversation_id, history = text_header(http, "X-Conversation-Id"), _choice(http, "X-Foldline-History", _HISTORIES)
-    from_app = False
-    if conversation_id == "new":
+    from_app, minted = False, conversation_id == "new"
+    if minted:
         conversation_id = minted_id("conv", caller.owner, idempotency_key)
     elif conversation_id is None and (conversation_id := _from_app(http)):
         history, from_app = history or "full", history != "new"
@@ -62,6 +62,7 @@ def ask_from(http: web.Request, caller: Caller, dialect: Dialect, request: Reque
         _number(headers.get("x-stainless-retry-count")),
         from_app,
         text_header(http, "X-Foldline-Namespace"),
+        minted,
     )
 
 
@@ -70,7 +71,7 @@ def text_header(http: web.Request, name: str) -> str | None:
     if value is None:
         return None
     value = _as_text(value)
-    if _UNFILLED.fullmatch(value):
+    if UNFILLED.fullmatch(value):
         raise malformed(name, "is empty or was not filled in by the client. Give it a value, or leave it out")
     if len(value) > _LONGEST:
         raise malformed(name, f"must be at most {_LONGEST} characters")
@@ -100,7 +101,7 @@ def _as_text(value: str) -> str:
 
 def _from_app(http: web.Request) -> str | None:
     for name, subagent_name in _APP_HEADERS:
-        if name in http.headers and not _UNFILLED.fullmatch(value := _as_text(http.headers[name])):
+        if name in http.headers and not UNFILLED.fullmatch(value := _as_text(http.headers[name])):
             subagent = _as_text(http.headers.get(subagent_name, ""))
             value = f"{value}/{subagent}" if subagent else value
             return value if len(value) <= _LONGEST else hashlib.sha256(value.encode()).hexdigest()

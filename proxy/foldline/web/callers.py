@@ -4,6 +4,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from foldline.errors import CallerError
+from foldline.owners import Holder, Scope
 from foldline.settings import ADMIN, KEY_HEADERS, TeamSettings
 from foldline.spend.keys import Keyring
 from foldline.upstream.calls import Sender, without_scheme
@@ -20,10 +21,21 @@ class Caller(Struct, frozen=True):
     owner: str
     sender: Sender
     team: TeamSettings | None
+    scope: Scope
+    label: str
 
     @property
     def is_admin(self) -> bool:
         return self.owner == ADMIN
+
+    def check_may_write(self) -> None:
+        if not self.scope.write:
+            raise CallerError("This key may only read.", code="permission_denied", status=403)
+
+    def check_may_list(self, on_loopback: bool) -> None:
+        if not (on_loopback or self.team or self.is_admin):
+            message = "Off loopback, this needs a team key or the admin key: a model server may accept any key."
+            raise CallerError(message, code="permission_denied", status=403)
 
 
 async def identify(request: web.Request, keyring: Keyring) -> Caller:
@@ -39,15 +51,15 @@ async def identify(request: web.Request, keyring: Keyring) -> Caller:
         key_headers.sort(key=lambda header: KEY_HEADERS.index(header[0]))
     keys = [key for _, value in key_headers if (key := without_scheme(value))]
     # Some SDKs fill two key headers, one of them with a placeholder.
-    owner = next(filter(None, map(owners.named, keys)), None)
+    holder = next(filter(None, map(owners.named, keys)), None)
     for key in keys if owners.teams else ():
-        owner = owner or await keyring.team_of(key)
-    if owner:
+        holder = holder or await keyring.holder_of(key)
+    if holder:
         key_headers = []
     elif owners.teams or not all(map(str.isprintable, keys)):
         raise CallerError(
             "Send one of your team's keys as `Authorization: Bearer KEY`.", code="invalid_api_key", status=401
         )
-    team = owners.teams.get(owner or "")
+    holder = holder or Holder(owners.of(" ".join(dict.fromkeys(keys))))
     sender = Sender(key_headers, headers, request.rel_url.raw_query_string)
-    return Caller(owner or owners.of(" ".join(dict.fromkeys(keys))), sender, team)
+    return Caller(holder.owner, sender, owners.teams.get(holder.owner), holder.scope, holder.label)

@@ -47,6 +47,8 @@ class ModelEndpoints:
     async def _caller(self, exchange: Exchange) -> Caller:
         caller = await identify(exchange.request, self._keyring)
         exchange.note(owner=caller.owner)
+        if exchange.request.method != "GET":
+            caller.check_may_write()
         if caller.team:
             await self._till.check_rate(caller.team)
         return caller

@@ -65,7 +65,7 @@ def describe(operations: list[Operation]) -> dict[str, Any]:
 
 
 def _parameter(name: str, in_path: bool) -> dict[str, Any]:
-    schema, description = _PARAMETERS[name]
+    schema, description = _PARAMETERS.get(name, ({"type": "string"}, name.replace("_", " ").capitalize() + "."))
     return {
         "name": name,
         "in": "path" if in_path else "query",

@@ -54,11 +54,6 @@ class Call:
             raise CallerError(message, code="permission_denied", status=403, param="owner")
         return self.caller.owner
 
-    def check_may_list(self, on_loopback: bool) -> None:
-        if not (on_loopback or self.caller.team or self.caller.is_admin):
-            message = "Off loopback, listing needs a team key or the admin key: a model server may accept any key."
-            raise CallerError(message, code="permission_denied", status=403)
-
     def text(self, name: str) -> str | None:
         """From the path, or else the query."""
         value = self.http.match_info.get(name, self.http.query.get(name))
@@ -84,15 +79,24 @@ class Operation:
     returns: Any = None
     parameters: tuple[str, ...] = ()
     takes: Any = None
+    tool: str = ""  # The MCP tool that does the same, for a key that has only some.
+    checks_scope: bool = True  # False: `run` does.
+    parses: bool = True  # False: `run` gets any JSON object, and checks it against `takes`.
 
     async def serve(self, keyring: Keyring, exchange: Exchange) -> None:
-        caller, body = await identify(exchange.request, keyring), None
+        caller = await identify(exchange.request, keyring)
+        body: Any = None
         exchange.note(owner=caller.owner)
+        if self.checks_scope:
+            if not caller.scope.allows(self.tool) and exchange.request.path.startswith("/api/"):
+                raise CallerError("This key's `tools` do not cover this.", code="permission_denied", status=403)
+            if self.method != "GET":
+                caller.check_may_write()
         if self.takes is bytes:
             body = await exchange.body()
         elif self.takes:
             try:
-                body = msgspec.convert(loads(await exchange.body() or b"{}"), self.takes)
+                body = msgspec.convert(loads(await exchange.body() or b"{}"), self.takes if self.parses else dict)
             except JsonError as error:
                 raise CallerError(f"The request body {error}.", code="invalid_value") from None
             except msgspec.ValidationError as error:

@@ -12,6 +12,7 @@ from foldline.web import openapi
 from foldline.web.callers import identify
 from foldline.web.edge import Edge
 from foldline.web.exchange import Exchange
+from foldline.web.mcp import McpEndpoint
 from foldline.web.models import COUNT_ENDPOINTS, ModelEndpoints, not_found
 from foldline.web.operations import Operation
 from foldline.wire.dialects import DIALECTS
@@ -26,7 +27,13 @@ _PREFIXES = {
 
 
 def site(
-    edge: Edge, keyring: Keyring, models: ModelEndpoints, own: list[Operation], held: list[Operation], store: Store
+    edge: Edge,
+    keyring: Keyring,
+    models: ModelEndpoints,
+    own: list[Operation],
+    held: list[Operation],
+    store: Store,
+    mcp: McpEndpoint,
 ) -> web.Application:
     """`own` are the operations of /api, and `held` those of the Responses API."""
 
@@ -63,6 +70,7 @@ def site(
             path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", operation.path)  # aiohttp's own pattern leaves out braces.
             add(operation.method, prefix + path, edge.around(partial(operation.serve, keyring), chat, "state"))
     add("*", "/v1/{path:.*}", edge.around(models.pass_through, chat, "passed"))
+    add("*", "/mcp{slash:/?}", edge.around(mcp.serve, chat, "mcp"))
     app.router.add_get("/api/openapi.json", edge.around(description, chat))
     app.router.add_get("/metrics", edge.around(metrics, chat, quiet=True))
     app.router.add_get("/healthz", edge.around(healthy, chat, quiet=True))

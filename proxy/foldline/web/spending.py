@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from foldline.errors import CallerError, malformed
+from foldline.owners import Scope
 from foldline.spend import ledger
 from foldline.spend.keys import Keyring, KeyRow, NewKey
 from foldline.spend.ledger import Report
@@ -18,6 +19,9 @@ from foldline.web.operations import Call, Document, Listing, Operation, listing
 class KeyWanted(Struct, forbid_unknown_fields=True):
     team: str
     name: Annotated[str, Meta(max_length=256)] = ""
+    tools: Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=100)] | None = None
+    write: bool = True
+    approve: bool = False
 
 
 class SpendingApi:
@@ -33,7 +37,7 @@ class SpendingApi:
 
     async def _usage(self, call: Call) -> Report | Document:
         """Get spend and net saving: the caller's own, or every owner's for the admin key."""
-        call.check_may_list(self._on_loopback)
+        call.caller.check_may_list(self._on_loopback)
         by, (offset, limit) = (call.text("by") or "team").lower().split(","), call.page(1000)
         form = call.text("format") or ("csv" if "text/csv" in call.http.headers.get("Accept", "") else "json")
         if form not in ("json", "csv"):
@@ -52,7 +56,8 @@ class SpendingApi:
 
     async def _create_key(self, call: Call) -> NewKey:
         """Make a key for a team. It is shown this once."""
-        return await self._keyring.create(_as_admin(call).body.team, call.body.name)
+        wanted: KeyWanted = _as_admin(call).body
+        return await self._keyring.create(wanted.team, wanted.name, Scope(wanted.tools, wanted.write, wanted.approve))
 
     async def _revoke_key(self, call: Call) -> Deleted:
         """Revoke a key, on every replica within about a second."""

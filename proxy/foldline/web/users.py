@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from foldline.context.errands import Patron
 from foldline.errors import CallerError, malformed
+from foldline.memory.finding import Finder
 from foldline.memory.records import Facts
-from foldline.memory.searching import Searcher
 from foldline.memory.users import (
     Erased,
     FactLine,
@@ -18,17 +17,11 @@ from foldline.memory.users import (
     row_of,
 )
 from foldline.settings import Settings, is_loopback
-from foldline.spend.orders import Payer
 from foldline.tasks import off_loop
-from foldline.upstream.calls import Sender
-from foldline.upstream.routes import Routes
 from foldline.web.api import Deleted
-from foldline.web.asking import text_header
+from foldline.web.asking import UNFILLED, text_header
 from foldline.web.operations import Call, Document, Listing, Operation, listing
-from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import as_line
-
-_FOUND_LEAST = 0.1
 
 
 class FactText(Struct, forbid_unknown_fields=True):
@@ -47,15 +40,16 @@ class Imported(Struct):
 
 
 class UsersApi:
-    def __init__(self, settings: Settings, users: Users, searcher: Searcher, routes: Routes) -> None:
-        self._settings, self._users, self._searcher, self._routes = settings, users, searcher, routes
+    def __init__(self, settings: Settings, users: Users, finder: Finder) -> None:
+        self._settings, self._users, self._finder = settings, users, finder
         facts, named, paged = "/api/users/{user}/facts", ("user", "owner"), ("offset", "limit")
         spaced = (*named, "namespace")
         self.operations = [
             Operation("GET", "/api/users", self._list_users, Listing[UserRow], (*paged, "owner")),
             Operation("DELETE", "/api/users/{user}", self._erase_user, Erased, named),
-            Operation("GET", facts, self._list_facts, Listing[FactRow], (*spaced, *paged, "q")),
-            Operation("POST", facts, self._add_fact, FactRow, spaced, takes=FactText),
+            Operation("GET", facts, self._list_facts, Listing[FactRow], (*spaced, *paged, "q"), tool="recall_facts"),
+            Operation("POST", facts, self._add_fact, FactRow, spaced, takes=FactText, tool="remember"),
+            Operation("DELETE", facts, self._clear_facts, Erased, spaced),
             Operation("GET", f"{facts}/export", self._export_facts, FactLine, spaced),
             Operation("POST", f"{facts}/import", self._import_facts, Imported, spaced, takes=bytes),
             Operation("PUT", f"{facts}/{{id}}", self._correct_fact, FactRow, (*named, "id"), takes=FactText),
@@ -64,7 +58,7 @@ class UsersApi:
 
     async def _list_users(self, call: Call) -> Listing[UserRow]:
         """List the users who have facts, the last changed first."""
-        call.check_may_list(is_loopback(self._settings.host))
+        call.caller.check_may_list(is_loopback(self._settings.host))
         (offset, limit), rows = call.page(100), []
         async for key, count in self._users.tables.listed(Facts, call.owner):
             rows += [UserRow(key.name, key.owner, count)] * bool(count and call.user in (None, key.name))
@@ -74,28 +68,28 @@ class UsersApi:
 
     async def _erase_user(self, call: Call) -> Erased:
         """Erase a user's facts and conversations, and whatever waits to be read for facts."""
+        if _namespace(call):
+            raise malformed(
+                "namespace", "must be left out, as this erases all of a user. To clear one, DELETE its /facts"
+            )
         return await self._users.erase(*await self._whose(call, thorough=True))
 
     async def _list_facts(self, call: Call) -> Listing[FactRow]:
         """List a user's facts, the latest first; or with `q`, those that match, the best first."""
-        (owner, user), text, namespace = await self._whose(call), call.text("q"), _namespace(call)
-        facts, (offset, limit) = await self._users.tables.fresh(Facts, owner, user), call.page(1000)
-        if text and text.strip():
-            model, patron = self._settings.facts.embedding_model, None
-            if model and owner == call.caller.owner and self._settings.keeps_facts(owner):
-                route, sender = self._routes.for_model(model), call.caller.sender
-                sender = sender if route.base == self._routes.for_model("").base else Sender()
-                patron = Patron(Payer(owner, user, f"facts of {user}"), route, sender, DIALECTS["chat"], None)
-            found = await self._searcher.search(facts, patron, text, namespace, offset + limit + 1, _FOUND_LEAST)
-            return listing([row_of(*each) for each in found], offset, limit)
-        rows = [fact for fact in reversed(facts.rows.values()) if namespace in (None, fact.namespace)]
-        page = listing(sorted(rows, key=lambda fact: -fact.updated_ms), offset, limit)
-        return Listing(list(map(row_of, page.data)), page.has_more)
+        (owner, user), (offset, limit) = await self._whose(call), call.page(1000)
+        text, sender = call.text("q") or "", call.caller.sender if owner == call.caller.owner else None
+        rows = await self._finder.find(owner, user, text, _namespace(call), offset + limit + 1, sender)
+        return listing(rows, offset, limit)
 
     async def _add_fact(self, call: Call) -> FactRow:
         """Store a fact as given, ready for the next turn."""
         lines = [FactLine(call.body.text, call.body.namespace)]
         return row_of((await self._users.add(*await self._whose(call, adds=True), lines, _namespace(call)))[0])
+
+    async def _clear_facts(self, call: Call) -> Erased:
+        """Delete a user's facts in one namespace, or in all."""
+        owner, user = await self._whose(call)
+        return Erased(user, True, await self._users.clear(owner, user, _namespace(call)), 0)
 
     async def _export_facts(self, call: Call) -> Document:
         """Get a user's facts as JSON Lines."""
@@ -107,6 +101,8 @@ class UsersApi:
         owner, user = await self._whose(call, adds=True)
         stripped = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in call.body.splitlines())
         lines = await off_loop(len(call.body), lambda: [read_line(*each) for each in enumerate(stripped, 1) if each[1]])
+        if len({(line.owner, line.user) for line in lines if line.user}) > 1:
+            raise malformed("user", "differs between the lines. Import several users with `foldline facts import`")
         return Imported(len(await self._users.add(owner, user, lines, _namespace(call))))
 
     async def _correct_fact(self, call: Call) -> FactRow:
@@ -120,10 +116,10 @@ class UsersApi:
         return Deleted(fact_id, deleted=True)
 
     async def _whose(self, call: Call, adds: bool = False, thorough: bool = False) -> tuple[str, str]:
-        call.check_may_list(is_loopback(self._settings.host))
+        call.caller.check_may_list(is_loopback(self._settings.host))
         owner, user = call.owner, (call.text("user") or "").strip()
-        if not 0 < len(user) <= 256:
-            raise malformed("user", "must be 1 to 256 characters")
+        if len(user) > 256 or UNFILLED.fullmatch(user):
+            raise malformed("user", "must be an id of 1 to 256 characters, as in X-User-Id")
         if call.user not in (None, user):
             raise CallerError("X-User-Id names another user.", code="not_found", status=404)
         if owner is None:

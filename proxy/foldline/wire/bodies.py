@@ -101,4 +101,5 @@ def openai_usage(usage: object, prompt: str, reply: str) -> Usage | None:
 
 
 def openai_error(error: RequestError) -> dict[str, Any]:
-    return {"error": {"message": error.message, "type": error.type, "param": error.param, "code": error.code}}
+    usual = {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
+    return {"error": usual | dict(error.details)}

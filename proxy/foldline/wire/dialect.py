@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from foldline.errors import RequestError
 from foldline.wire.jsontext import Json
-from foldline.wire.message import View
+from foldline.wire.message import Call, View
 
 
 class Stateful(Struct, frozen=True):
@@ -79,6 +79,13 @@ class Events(Struct, frozen=True):
     finishing: bytes = b""
 
 
+class Held(NamedTuple):
+    """The end of a stream, from its first call on, which follows `sent` events that the client has."""
+
+    sent: int
+    events: list[dict[str, Any]]
+
+
 class StreamReader(Protocol):
     usage: Usage | None
     finished: bool
@@ -97,6 +104,7 @@ class StreamReader(Protocol):
 class Dialect(Protocol):
     name: str
     endpoint: str  # Below an upstream's base URL.
+    ping: bytes  # It keeps a stream alive.
 
     def split_request(self, body: bytes, model: str | None = None) -> Request:
         """Raises CallerError. `model` is the one that the URL names, if any."""
@@ -139,6 +147,18 @@ class Dialect(Protocol):
 
     def unsigned(self, message: bytes) -> bytes:
         """`message` without its signed thinking."""
+
+    def calls_in(self, value: dict[str, Any]) -> list[Call]:
+        """Every call that a reply or an event shows its client, in any choice, whole or not."""
+
+    def with_tools_off(self, fields: dict[str, Json]) -> dict[str, Json]:
+        """A request's fields for one reply of text. The tools stay listed, as the cache and signatures cover them."""
+
+    def without_calls(self, served: dict[str, Any], text: str) -> dict[str, Any]:
+        """A reply that says `text` in place of its first call and all after that."""
+
+    def ending(self, request: Request, served: dict[str, Any], text: str, held: Held) -> bytes:
+        """The events that end a stream as `without_calls` does a reply."""
 
     def error_body(self, error: RequestError) -> bytes: ...
 

@@ -1,11 +1,12 @@
 """The adapter for OpenAI's chat completions."""
 
-from foldline.wire.chat import editing, messages, replies, requests, streams
+from foldline.wire.chat import editing, messages, replies, requests, streams, withholding
 
 
 class Chat:
     name = "chat"
     endpoint = "chat/completions"
+    ping = b": waiting\n\n"
 
     split_request = staticmethod(requests.split_request)
     join_request = staticmethod(requests.join_request)
@@ -22,6 +23,11 @@ class Chat:
     error_body = staticmethod(replies.error_body)
     error_event = staticmethod(replies.error_event)
     read_stream = staticmethod(streams.read_stream)
+
+    calls_in = staticmethod(withholding.calls_in)
+    with_tools_off = staticmethod(withholding.with_tools_off)
+    without_calls = staticmethod(withholding.without_calls)
+    ending = staticmethod(withholding.ending)
 
     @staticmethod
     def restored(request: object, body: bytes) -> bytes:

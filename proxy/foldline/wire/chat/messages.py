@@ -25,7 +25,7 @@ def view(message: Json) -> View:
         said.texts.append(value["refusal"])
     if isinstance(value.get("audio"), dict):
         said.others.append({"type": "audio", "id": value["audio"].get("id")})
-    calls = _calls(value)
+    calls = calls_of(value)
     answers = (str(value.get("tool_call_id") or value.get("name") or ""),) if role == "tool" else ()
     thinking = said.thinking + [block for name in THINKING_FIELDS for block in content.parts(value.get(name))]
     reasoning = next((value[name] for name in REASONING_FIELDS if isinstance(value.get(name), str)), "")
@@ -42,7 +42,7 @@ def view(message: Json) -> View:
     )
 
 
-def _calls(message: dict[str, Any]) -> tuple[Call, ...]:
+def calls_of(message: dict[str, Any]) -> tuple[Call, ...]:
     listed = message.get("tool_calls") or []
     if not isinstance(listed, list) or not all(isinstance(call, dict) for call in listed):
         raise JsonError("must have an array of objects as its tool_calls")

@@ -51,9 +51,9 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
     chunks = []
     for position, choice in enumerate(completion["choices"]):
         delta, index = choice["message"], choice.get("index", position)
-        for number, call in enumerate(delta.get("tool_calls") or ()):
-            call["index"] = number
-        chunks.append({**chunk, "choices": [{"index": index, "delta": delta, "finish_reason": None}]})
+        calls = [{**call, "index": number} for number, call in enumerate(delta.pop("tool_calls", None) or ())]
+        for piece in (delta, *[{"tool_calls": calls}] * bool(calls)):
+            chunks.append({**chunk, "choices": [{"index": index, "delta": piece, "finish_reason": None}]})
         ending = choice.get("finish_reason") or "stop"
         chunks.append({**chunk, "choices": [{"index": index, "delta": {}, "finish_reason": ending}]})
     if usage and request.wants_usage:

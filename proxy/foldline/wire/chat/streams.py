@@ -151,6 +151,8 @@ def _merge(into: dict[str, Any], delta: dict[str, Any]) -> None:
                 held = _set(into, name, before)
             for item in value:
                 _merge_item(held, item, name)
+        elif name == "name" and isinstance(value, str) and isinstance(held, str) and not value.startswith(held):
+            into[name] = held + value  # Not repeated, but in pieces.
         elif value is not None and (value != "" or held is None):
             into[name] = value
 

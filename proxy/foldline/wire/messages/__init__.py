@@ -1,11 +1,12 @@
 """The adapter for Anthropic's Messages. A user message that holds tool results has the role `tool` for the pipeline."""
 
-from foldline.wire.messages import blocks, replies, requests, streams
+from foldline.wire.messages import blocks, replies, requests, streams, withholding
 
 
 class Messages:
     name = "messages"
     endpoint = "messages"
+    ping = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     split_request = staticmethod(requests.split_request)
     join_request = staticmethod(requests.join_request)
@@ -22,6 +23,11 @@ class Messages:
     error_body = staticmethod(replies.error_body)
     error_event = staticmethod(replies.error_event)
     read_stream = staticmethod(streams.read_stream)
+
+    calls_in = staticmethod(withholding.calls_in)
+    with_tools_off = staticmethod(withholding.with_tools_off)
+    without_calls = staticmethod(withholding.without_calls)
+    ending = staticmethod(withholding.ending)
 
     @staticmethod
     def restored(request: object, body: bytes) -> bytes:

@@ -22,10 +22,7 @@ def view(message: Json) -> View:
         return View(role, text, meaning_of(role, text))
     blocks = parts(value.get("content"))
     results = _of_type("tool_result", blocks)
-    calls = tuple(
-        Call(str(block.get("id")), str(block.get("name")), content.as_text(block.get("input") or {}))
-        for block in _of_type("tool_use", blocks)
-    )
+    calls = calls_of(blocks)
     own = [block for block in blocks if block.get("type") not in ("tool_use", "tool_result")]
     said = content.read([*(part for result in results for part in parts(result.get("content"))), *own])
     role, answers = "tool" if results else role, tuple(str(result.get("tool_use_id")) for result in results)
@@ -40,6 +37,13 @@ def view(message: Json) -> View:
         unsaid=" ".join(filter(None, [*thoughts, *said.unsaid])),
         signed=any(map(content.is_signed, said.thinking)),
         aside=content.read(own).text if results else "",
+    )
+
+
+def calls_of(blocks: list[Part]) -> tuple[Call, ...]:
+    return tuple(
+        Call(str(block.get("id")), str(block.get("name")), content.as_text(block.get("input") or {}))
+        for block in _of_type("tool_use", blocks)
     )
 
 

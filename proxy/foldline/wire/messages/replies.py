@@ -59,7 +59,7 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
     served = loads(envelope)
     if served["content"] is None:
         served["content"] = loads(messages[0])["content"]
-    return b"".join(map(sse.typed_event, _events(served))) if request.stream else dumps(served)
+    return b"".join(map(sse.typed_event, events_of(served))) if request.stream else dumps(served)
 
 
 def error_body(error: RequestError) -> bytes:
@@ -72,13 +72,13 @@ def error_event(error: RequestError) -> bytes:
 
 def _error(error: RequestError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-    kind = error.type if error.type == "insufficient_quota" else kind
+    kind = error.type if error.type in ("insufficient_quota", "approval_pending") else kind
     # Claude's clients know an overflow by these words.
     message = f"prompt is too long: {error.message}" if error.code == "context_length_exceeded" else error.message
-    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code, **dict(error.details)}}
 
 
-def _events(served: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def events_of(served: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"type": "message_start", "message": {**served, "content": [], "stop_reason": None}}
     for index, block in enumerate(served["content"]):
         deltas = []

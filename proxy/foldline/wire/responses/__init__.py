@@ -4,12 +4,13 @@ For the pipeline, a run of items that the model wrote is one assistant message, 
 Such a message is stored as a JSON array of its items.
 """
 
-from foldline.wire.responses import items, replies, requests, streams
+from foldline.wire.responses import items, replies, requests, streams, withholding
 
 
 class Responses:
     name = "responses"
     endpoint = "responses"
+    ping = b": waiting\n\n"
 
     split_request = staticmethod(requests.split_request)
     join_request = staticmethod(requests.join_request)
@@ -27,3 +28,8 @@ class Responses:
     error_body = staticmethod(replies.error_body)
     error_event = staticmethod(replies.error_event)
     read_stream = staticmethod(streams.read_stream)
+
+    calls_in = staticmethod(withholding.calls_in)
+    with_tools_off = staticmethod(withholding.with_tools_off)
+    without_calls = staticmethod(withholding.without_calls)
+    ending = staticmethod(withholding.ending)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -94,11 +95,8 @@ def view(message: Json) -> View:
             unsaid += [
                 str(part.get("text") or "") for name in ("summary", "content") for part in content.parts(item.get(name))
             ]
-        elif kind in _CLIENT_CALLS:
-            given = next(
-                (item[name] for name in ("arguments", "input", "action", "actions", "operation") if name in item), ""
-            )
-            calls.append(Call(_call_id(kind, item), str(item.get("name") or kind), content.as_text(given)))
+        elif call := call_of(item):
+            calls.append(call)
         elif role == "tool" and "output" in item:
             answers.append(_call_id(kind.removesuffix("_output"), item))
             said += content.parts(item["output"])
@@ -122,6 +120,19 @@ def view(message: Json) -> View:
         lasting=lasting,
         signed=any(map(_is_signed, items)),
     )
+
+
+def call_of(item: Part) -> Call | None:
+    """If it is one that the client is to run."""
+    if (kind := str(item.get("type"))) not in _CLIENT_CALLS:
+        return None
+    given = next((item[name] for name in ("arguments", "input", "action", "actions", "operation") if name in item), "")
+    return Call(_call_id(kind, item), str(item.get("name") or kind), content.as_text(given))
+
+
+def own_message(text: str, status: str) -> Part:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "id": own_id("msg"), "role": "assistant", "status": status, "content": [part]}
 
 
 def user_message(preface: str, messages: Sequence[bytes]) -> bytes:
@@ -170,9 +181,11 @@ def unsigned(message: bytes) -> bytes:
 def without_own_ids(message: bytes) -> bytes:
     items = items_in(message)
     ours = [item for item in items if OWN_ID_MARK in str(item.get("id"))]
+    # Reasoning is refused without the item that the upstream wrote after it.
+    orphans = [a for a, b in pairwise(items) if a.get("type") == "reasoning" and a not in ours and b in ours]
     for item in ours:
         del item["id"]
-    return _as_message(items) if ours else message
+    return _as_message([item for item in items if item not in orphans]) if ours else message
 
 
 def _is_signed(item: Part) -> bool:

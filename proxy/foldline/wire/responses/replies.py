@@ -73,7 +73,7 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
 
 
 def as_stream(response: dict[str, Any]) -> bytes:
-    return b"".join(sse.typed_event({**event, "sequence_number": at}) for at, event in enumerate(_events(response)))
+    return b"".join(sse.typed_event({**event, "sequence_number": at}) for at, event in enumerate(events_of(response)))
 
 
 def error_body(error: RequestError) -> bytes:
@@ -91,7 +91,7 @@ def _is_half(item: Part) -> bool:
     return is_call and (item.get("status") not in (None, "completed") or not is_json(str(item.get("arguments", "{}"))))
 
 
-def _events(response: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def events_of(response: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"type": "response.created", "response": {**response, "status": "in_progress", "output": []}}
     for index, item in enumerate(response["output"]):
         kind, where = item.get("type"), {"item_id": item.get("id"), "output_index": index}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from foldline.wire.dialect import Reply, Request, StreamReader
-from foldline.wire.responses.items import own_id
+from foldline.wire.responses.items import own_message
 from foldline.wire.responses.replies import read_usage, references_of, reply_from
 from foldline.wire.typed_streams import TypedStream
 
@@ -28,8 +28,7 @@ class _ResponsesStream(TypedStream):
     def delivered_text(self) -> Reply | None:
         """Under an id of our own: the upstream's would need the reasoning that came with it."""
         text = "".join([str(event.get("delta") or "") for event in self._parsed_deltas()])
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"type": "message", "id": own_id("msg"), "role": "assistant", "status": "incomplete", "content": [part]}
+        item = own_message(text, "incomplete")
         return reply_from({**self._response, "status": "incomplete", "output": [item]}, self._prefill) if text else None
 
     def _take(self, kind: object, value: dict[str, Any]) -> bool:
