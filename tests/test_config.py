@@ -63,7 +63,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(read, encoding):
         ("upstream_key: ${UNSET_NAME}", "UNSET_NAME is not set"),
         ("budget: 1\nbudget: 2", "line 2: budget is set twice"),
         ("a:\n\tb: 1", "line 2"),
-        ("teams: [{name: a, keys: [k]}, {name: b, keys: [k]}]", "two teams"),
+        ("teams: [{name: a, keys: [k]}, {name: b, keys: [k]}]", "listed twice"),
         ("teams: [{name: a, keys: ['']}]", "not empty"),
         ("summary: {max_messages: 5, keep_messages: 5}", "larger max_messages"),
     ],

@@ -224,7 +224,7 @@ class KeySettings(_Section):
 
 
 def _as_key(value: object) -> object:
-    return value if isinstance(value, dict | KeySettings) else {"key": value}
+    return value if isinstance(value, dict | KeySettings) else {"key": SecretStr("") if value in ("", None) else value}
 
 
 class ApprovalsSettings(_Section):
