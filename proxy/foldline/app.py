@@ -12,7 +12,7 @@ from aiohttp import web
 from foldline import log
 from foldline.agents.approvals import Approvals
 from foldline.agents.asking import AskingTools
-from foldline.agents.calling import Tool
+from foldline.agents.calling import Tool, check_tool_names
 from foldline.agents.declining import Decliner
 from foldline.agents.gate import ApprovalGate
 from foldline.agents.handing import Hander
@@ -62,6 +62,7 @@ from foldline.upstream.routes import Routes
 from foldline.upstream.table import ModelTable
 from foldline.web.agents import AgentsApi
 from foldline.web.api import ConversationsApi
+from foldline.web.console import ConsoleApi
 from foldline.web.edge import Edge
 from foldline.web.mcp import McpEndpoint
 from foldline.web.models import ModelEndpoints
@@ -194,6 +195,9 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
     owners = Owners(settings, admin_key)
     async with assembled(settings) as parts, AsyncExitStack() as stack:
         store = parts.conversations.store
+        check_tool_names(
+            [name for team in settings.teams for key in team.keys for name in key.tools or ()], parts.tools
+        )
         try:
             await store.check()
             for hazard in await store.hazards():
@@ -204,9 +208,10 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         locator = Locator(parts.conversations)
         models = ModelEndpoints(keyring, parts.till, locator, parts.pipeline, parts.routes, parts.upstreams.direct)
         own = ConversationsApi(parts.conversations, parts.inspector, parts.amender, on_loopback).operations
-        own += SpendingApi(store.counters, parts.till.postings, keyring, on_loopback).operations
+        own += SpendingApi(store.counters, parts.till.postings, keyring, parts.tools, on_loopback).operations
         own += UsersApi(settings, parts.users, parts.finder).operations
         own += AgentsApi(parts.tools, parts.approvals, on_loopback).operations
+        own += ConsoleApi(settings, owners, parts.routes, parts.upstreams.direct).operations
         mcp = McpEndpoint(parts.tools, keyring, on_loopback)
         stack.push_async_callback(mcp.close)
         held = ResponsesState(parts.conversations, parts.holdings).operations

@@ -56,6 +56,14 @@ class PendingError(CallerError):
         self.details = (("approval_id", approval_ids[0]),)
 
 
+class TakenError(CallerError):
+    status = 409
+    headers = (("x-should-retry", "false"),)  # A retry would ask for the same call again.
+
+    def __init__(self) -> None:
+        super().__init__("Another copy of this request has taken the decided reply.", code="approval_used")
+
+
 class UpstreamError(RequestError):
     status = 502
     type = "upstream_error"

@@ -16,13 +16,15 @@ PEANUTS = "Is allergic to peanuts"
 
 
 def remarks_in(call):
-    return json.loads(call.text.rpartition("Messages: ")[2].partition("\n")[0]) if "Messages: " in call.text else []
+    kind, _, rest = call.messages[-1]["content"].partition(": ")
+    return json.loads(rest) if kind == "Messages" else []
 
 
 def librarian(call):
     """Takes each remark that begins with "Fact: ". Two facts are about one thing if they end in the same tag."""
-    if new := re.search(r'New fact: "(.*)"', call.text):
-        listed = re.findall(r'(?m)^(\d+)\. "(.*)"$', call.text)
+    asked = call.messages[-1]["content"]
+    if new := re.search(r'New fact: "(.*)"', asked):
+        listed = re.findall(r'(?m)^(\d+)\. "(.*)"$', asked)
         tag = new[1].partition(" #")[2]
         numbers = [int(number) for number, text in listed if tag and text.endswith(f"#{tag}")]
         action = "add" if not numbers else {"same": "nothing", "gone": "delete"}.get(tag, "update")
@@ -94,6 +96,7 @@ async def test_only_the_users_own_words_are_read_once_in_a_batch_without_credent
     await proxy.say(*history, headers=ANN)
     await proxy.say(*(history := [*history, calls("a"), result("a", "TOOL")]), headers=ANN)
     await proxy.say(*history, assistant("Reply 2."), user("Second remark"), headers=ANN)
+    await proxy.say(user("What is the capital of Peru?"), headers=ANN, id="b")
     await proxy.say(system("Give a title."), user("Title this: TITLE"), headers=ANN | {"X-Foldline-History": "full"})
     assert "Keeps bees" in model.turns[1].text
     await until(lambda: model.about_facts)
@@ -140,7 +143,7 @@ async def test_repeats_leave_one_fact_and_news_replaces_the_old(serve, store_url
 
 @pytest.mark.parametrize("reply", ["Sure!", '{"action": "delete", "numbers": [9]}', '{"action": "update"}', "{", ""])
 async def test_a_reply_that_cannot_be_parsed_changes_nothing(serve, model, reply):
-    model.on_facts = lambda call: reply if 'New fact: "Lives' in call.text else librarian(call)
+    model.on_facts = lambda call: reply if 'New fact: "Lives' in call.messages[-1]["content"] else librarian(call)
     proxy = await serve(facts=ON)
     await proxy.post_json(FACTS, {"text": "Lives in Paris #home"})
     await tell(proxy, "Lives in Berlin #home", "Keeps bees")

@@ -38,6 +38,7 @@ class ApprovalRow(Struct):
     status: Status
     tool: str | None
     arguments: Any
+    arguments_text: str | None  # With indents. A JSON reader may round the numbers in `arguments`.
     description: str | None
     task_id: str | None
     result: str | None
@@ -75,13 +76,15 @@ def _of_task(task: Task) -> Approval:
 
 def row_of(owner: str, approval: Approval) -> ApprovalRow:
     is_call, is_task, decision = approval.kind == "tool_call", approval.kind == "task", approval.decision
+    arguments, arguments_text = _arguments(approval.detail) if is_call else (None, None)
     return ApprovalRow(
         approval.id,
         owner,
         approval.kind,
         status_of(approval),
         approval.subject if is_call else None,
-        _parsed(approval.detail) if is_call else None,
+        arguments,
+        arguments_text,
         None if is_call else approval.subject,
         approval.id.split("_", 2)[2] if is_task else None,
         approval.detail if is_task else None,
@@ -93,11 +96,11 @@ def row_of(owner: str, approval: Approval) -> ApprovalRow:
     )
 
 
-def _parsed(arguments: str) -> Any:
+def _arguments(text: str) -> tuple[Any, str]:
     try:
-        return loads(arguments.encode(), depth=10)
-    except JsonError:
-        return arguments
+        return loads(text.encode(), depth=10), msgspec.json.format(text)
+    except (JsonError, msgspec.DecodeError):
+        return text, text
 
 
 class Approvals:

@@ -31,6 +31,10 @@ def is_open(task: Task) -> bool:
     return task.status in ("pending", "in_progress") and not is_held(task)
 
 
+def _standing(task: Task) -> str:
+    return f"is held by {task.holder!r}" if is_held(task) else "is not claimed" if is_open(task) else "has ended"
+
+
 def _conflict(message: str, param: str) -> CallerError:
     return CallerError(message, code="task_conflict", status=409, param=param)
 
@@ -69,7 +73,8 @@ class Board(Table[Task]):
         def change() -> Task | None:
             task, now = self.held(task_id) if task_id else self._next_ready(), now_ms()
             if task and not self._is_ready(task):
-                raise _conflict("This task_id is held, has ended, or waits for another task.", "task_id")
+                waits = "is blocked by a task that failed" if self.is_blocked(task.id) else "waits for another task"
+                raise _conflict(f"This task_id {waits if is_open(task) else _standing(task)}.", "task_id")
             claim = {"holder": agent, "claimed_ms": now, "until_ms": now + lease_ms, "updated_ms": now}
             return task and replace(task, status="in_progress", **claim)
 
@@ -109,10 +114,7 @@ class Board(Table[Task]):
         if task.holder == agent and is_open(task):
             raise _conflict("This agent_id's claim has lapsed. Claim the task again by its task_id.", "agent_id")
         if not (is_held(task) and task.holder == agent):
-            state = (
-                f"is held by {task.holder!r}" if is_held(task) else "is not claimed" if is_open(task) else "has ended"
-            )
-            raise _conflict(f"This agent_id does not hold the task, which {state}.", "agent_id")
+            raise _conflict(f"This agent_id does not hold the task, which {_standing(task)}.", "agent_id")
         return task
 
     def _is_ready(self, task: Task) -> bool:

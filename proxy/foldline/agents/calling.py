@@ -1,6 +1,8 @@
 """What every tool shares: who calls it, and how it is declared. REST and MCP both serve these declarations."""
 
-from collections.abc import Awaitable, Callable
+import difflib
+import re
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, get_type_hints
@@ -8,8 +10,9 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from foldline.errors import CallerError
+from foldline.errors import CallerError, malformed
 from foldline.owners import Scope
+from foldline.settings import wildcard
 from foldline.upstream.calls import Sender
 
 Name = Annotated[str, Meta(pattern=r"\S", max_length=256)]
@@ -30,6 +33,14 @@ class Actor(Struct, frozen=True):
     @property
     def whose(self) -> str | None:
         return None if self.sees_all else self.owner
+
+
+def check_tool_names(patterns: Iterable[str] | None, tools: list["Tool"]) -> None:
+    """A slip in a key's `tools` would otherwise show only as a refusal, later."""
+    for pattern in patterns or ():
+        if not any(wildcard(pattern).fullmatch(tool.name) for tool in tools):
+            nearest = difflib.get_close_matches(pattern, [tool.name for tool in tools], n=1, cutoff=0)[0]
+            raise malformed("tools", f"names {pattern!r}, which is no tool. The nearest is {nearest}")
 
 
 class Arguments(Struct, forbid_unknown_fields=True):
@@ -66,5 +77,6 @@ class Tool:
             given = msgspec.convert(arguments, self.types[0], strict=strict)
         except msgspec.ValidationError as error:
             problem = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("$.", "")
-            raise CallerError(f"The arguments are wrong: {problem}.", code="invalid_value") from None
+            field = re.findall(r"`(\w+)[^`]*`", problem)[-1:] or [None]
+            raise CallerError(f"The arguments are wrong: {problem}.", code="invalid_value", param=field[0]) from None
         return await self.run(actor, given)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from foldline.agents.approvals import HELD_SPACE, Approvals, status_of
 from foldline.agents.declining import Decliner
 from foldline.agents.records import HELD_MS, Approval, HeldReply, new_id
-from foldline.errors import CallerError, PendingError, RequestError, StoreError, UpstreamError
+from foldline.errors import PendingError, RequestError, StoreError, TakenError, UpstreamError
 from foldline.settings import ApprovalsSettings, wildcard
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write, now_ms
 from foldline.turn.charging import Cashier
@@ -170,8 +170,7 @@ class ApprovalGate:
                 )
             yield
         if case.cursor.length and not await self._store.delete(case.key, case.cursor):
-            message = "Another copy of this request has taken the decided reply."
-            raise CallerError(message, code="approval_used", status=409)
+            raise TakenError
         case.turn.is_held = False
         case.refused = [approval for approval in found if status_of(approval) not in ("approved", "pending")]
         if case.refused:

@@ -96,7 +96,7 @@ class LookingTools:
     async def read_history(self, actor: Actor, given: Page) -> Originals:
         """Read a conversation's messages word for word, such as a tool result that was masked."""
         tree = (await self._load(actor, given.conversation_id)).tree
-        path, rows, spare, start = tree.path_to(tree.state.head), list[Original](), _PAGE_CHARS, given.offset
+        path, rows, spare, start = tree.whole_head(), list[Original](), _PAGE_CHARS, given.offset
         if given.number > max(path.end, 1):
             raise malformed("number", f"must be at most {path.end}, the number of messages")
         for node in path.nodes[given.number - 1 : given.number - 1 + given.count]:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 from typer import Option
 
@@ -125,6 +126,8 @@ def _banner(settings: "Settings", started: "Serving") -> str:
     ]
     if not settings.admin_key:
         lines.append(f"  admin key  {started.admin_key if sys.stdout.isatty() else f'in {settings.admin_key_file}'}")
+    signed_in = f"#key={quote(started.admin_key, safe='')}" if sys.stdout.isatty() else ""  # Logs must not hold it.
+    lines.append(f"  console    {url.removesuffix('/v1')}/ui{signed_in}")
     authorization = f'-H "Authorization: Bearer {key}" ' if key and (hosted or settings.teams) else ""
     body = f'{{"model": "{model}", "messages": [{{"role": "user", "content": "Hello"}}]}}'
     lines.append(f"Try it:\n  curl {url}/chat/completions {authorization}-H 'X-Conversation-Id: hello' -d '{body}'")

@@ -14,7 +14,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
 from foldline.errors import SetupError
-from foldline.history.describing import moment
+from foldline.history.describing import moment, title_of
 from foldline.history.path import WHOLE, Path
 from foldline.history.records import (
     Answer,
@@ -211,6 +211,7 @@ def from_line(
         forked=sum(not node.parent for node in tree.nodes.values()) > 1,
         resends=heading.resends,
         model=heading.model,
+        title=title_of(head, dialect),
         briefing=Preface(0, heading.briefing, count(heading.briefing)) if heading.briefing else None,
         provided={name: jsontext.dumps(values) for name, values in heading.providers.items()},
         pins=tuple(Pin(node.id, node.position) for node in pinned),

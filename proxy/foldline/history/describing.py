@@ -8,6 +8,9 @@ from foldline.history.path import Path
 from foldline.history.records import Node, Pin, State
 from foldline.history.tree import Tree
 from foldline.store.interface import Key
+from foldline.wire.dialect import Dialect
+
+_TITLE_CHARS, _TITLED_BYTES = 80, 2**20
 
 
 class Overview(Struct):
@@ -23,6 +26,7 @@ class Overview(Struct):
     turns: int
     created_at: datetime
     updated_at: datetime
+    title: str
 
 
 class Branch(Struct):
@@ -80,6 +84,13 @@ def moment(at_ms: int) -> datetime:
     return datetime.fromtimestamp(at_ms / 1000, UTC)
 
 
+def title_of(path: Path, dialect: Dialect) -> str:
+    """Never empty, so that it is looked for only once."""
+    first = next((node.message for node in path.nodes if node.message.role == "user"), None)
+    text = dialect.view(first.raw).text if first and len(first.raw) <= _TITLED_BYTES else ""
+    return " ".join(text[: 4 * _TITLE_CHARS].split())[:_TITLE_CHARS] or " "
+
+
 def overview(key: Key, state: State) -> Overview:
     created, updated = moment(state.created_ms), moment(state.updated_ms)
     return Overview(
@@ -93,19 +104,21 @@ def overview(key: Key, state: State) -> Overview:
         state.turns,
         created,
         updated,
+        state.title.strip(),
     )
 
 
 def details(key: Key, tree: Tree) -> Details:
-    head = tree.path_to(tree.state.head)
+    head = tree.whole_head()
     brief = overview(key, tree.state)
-    shared = _shared_with(head, tree)
+    is_linear = len(tree.nodes) == head.end
+    tips, shared = (head.nodes[-1:], {head.tip: head.end}) if is_linear else (tree.tips(), _shared_with(head, tree))
     return Details(
         **{name: getattr(brief, name) for name in Overview.__struct_fields__},
         instructions=[Raw(message) for message in tree.instructions.messages],
         branches=[
             Branch(tip.id.hex(), tip.id == head.tip, tip.position + 1, shared[tip.id], moment(tip.at_ms))
-            for tip in tree.tips()
+            for tip in tips
         ],
         summaries=[
             SummaryRow(

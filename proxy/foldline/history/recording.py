@@ -39,6 +39,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     model: str
     schema_tokens: int
     correction: Correction
+    title: str
     provided: dict[str, bytes]  # The providers' states that changed.
 
 
@@ -96,6 +97,7 @@ def record_turn(tree: Tree, turn: Answered) -> Change | None:
         api=turn.api,
         signed=state.signed or any(node.message.signed for node in nodes),
         user=state.user or turn.user,
+        title=state.title or turn.title,
         created_ms=state.created_ms or answer.at_ms,
         updated_ms=answer.at_ms,
         forked=state.forked or state.root not in (b"", path.root),

@@ -238,6 +238,7 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     provided: dict[str, bytes] = {}  # Each context provider's state, as JSON.
     bound_prefaces: bool = False  # Some signed thinking was written after a preface.
     briefing: Preface | None = None  # What another agent handed over. It opens every prompt.
+    title: str = ""  # The start of the first user message.
 
     @property
     def exists(self) -> bool:

@@ -57,7 +57,7 @@ class Tree:
         self.known: dict[int, Message] = {}  # By digest: stored messages, and clients' spellings of them.
         self.resent = Path(WHOLE, [])  # The last full-history request, in its client's spelling.
         self.size_bytes = 4 * _OBJECT_BYTES
-        self._head = self._folded = Path(WHOLE, [])
+        self._head = self._folded = self._whole = Path(WHOLE, [])
 
     @property
     def is_whole(self) -> bool:
@@ -103,6 +103,11 @@ class Tree:
         earlier = self._head if self._head.base.id == base.id else Path(base, [])
         self._head = self._walk(self.state.head, base, earlier)
         return self._head
+
+    def whole_head(self) -> Path:
+        """The same from its root, for those who look on. It is kept apart from the one that turns use."""
+        self._whole = self._walk(self.state.head, WHOLE, self._whole)
+        return self._whole
 
     def path_to(self, tip: bytes, base: Base = WHOLE) -> Path:
         return self._walk(tip, base, Path(base, []))

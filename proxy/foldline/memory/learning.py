@@ -1,5 +1,7 @@
 """Has a model draw facts from a batch of a user's remarks, and work each into those that are kept."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from foldline.context.errands import ErrandError, Errands, Patron, Spent
@@ -11,9 +13,11 @@ from foldline.memory.records import MOST_FACTS, Fact, Facts, Remark, new_id
 from foldline.memory.searching import Searcher
 from foldline.memory.secrets import holds_secret
 from foldline.store.table import Edit
+from foldline.wire.dialect import Prompt
+from foldline.wire.jsontext import dumps
 
 _SIMILAR, _LEAST_SIMILARITY = 6, 0.1
-_LONGEST_CHARS = 300
+_LONGEST_CHARS, _MESSAGE_TOKENS = 300, 5
 _EXTRACTED_TOKENS, _VERDICT_TOKENS = 300, 100
 
 
@@ -59,8 +63,11 @@ class Learner:
 
         await facts.change(decide)
 
-    async def _ask(self, patron: Patron, brief: str, wanted: int) -> str:
-        return await self._errands.ask(patron, brief, self._meter.count(brief), wanted, Spent())
+    async def _ask(self, patron: Patron, brief: list[str], wanted: int) -> str:
+        roles = itertools.cycle(("user", "assistant"))  # Every API takes a message of plain text in this form.
+        earlier = Prompt([], [dumps({"role": next(roles), "content": text}) for text in brief[:-1]])
+        tokens = sum(self._meter.count(text) + _MESSAGE_TOKENS for text in brief)
+        return await self._errands.ask(patron, brief[-1], tokens, wanted, Spent(), earlier)
 
 
 def _edit_for(verdict: Verdict, named: list[Fact], new: Fact) -> Edit[Fact] | None:

@@ -29,6 +29,9 @@ _REMARK_CHARS, _LEAST_CHARS = 3000, 4
 _NOT_SAID = re.compile(
     r"<(system[-_]reminder|\w+_(?:context|instructions))>.*?(?:</\1>|\Z)|```.*?(?:```|\Z)", re.DOTALL
 )
+# A request in English that says nothing of its writer is not worth a model call.
+_REQUEST = re.compile(r"(?i)(wh(at|o|y|en|ere|ich)|how|write|translate|explain|fix|summari[sz]e|thanks?|can you)\b")
+_OF_THEMSELVES = re.compile(r"(?i)\b(i|im|my|me|mine|we|our|us|always|never|from now)\b")
 
 
 class Rememberer:
@@ -76,7 +79,7 @@ class Rememberer:
             text = without_secrets(text[: 10 * _REMARK_CHARS] + text[10 * _REMARK_CHARS :][-_REMARK_CHARS:]).strip()
             if len(text) > _REMARK_CHARS:
                 text = f"{text[: _REMARK_CHARS // 2]} … {text[-_REMARK_CHARS // 2 :]}"
-            if len(text.encode()) >= _LEAST_CHARS:
+            if len(text.encode()) >= _LEAST_CHARS and not (_REQUEST.match(text) and not _OF_THEMSELVES.search(text)):
                 source, needs_key = Source(seen.conversation_id, node.position + 1), not route.holds_key
                 remark_id = xxh3_64_hexdigest(f"{namespace}\n{text}".encode())
                 needs_key = needs_key and bool(patron.sender.key)

@@ -1,10 +1,11 @@
-"""What an owner can change about a conversation's prompts: compact now, pin a message, correct the summary."""
+"""What an owner can change about a conversation's prompts: compact now, switch, pin, correct the summary."""
 
 from msgspec.structs import replace
 
 from foldline.context.fitting import Fitter
 from foldline.errors import CallerError, UpstreamError, malformed, no_such_conversation
 from foldline.history.conversations import Conversation, Conversations
+from foldline.history.recording import record_edit
 from foldline.history.records import Change, Mark, Pin, Summary
 from foldline.history.tree import Tree
 from foldline.store.interface import now_ms
@@ -28,6 +29,21 @@ class Amender:
         checkpoint = await self._fitter.deepest_checkpoint(frame, plan)
         if checkpoint and (forced := replace(checkpoint, forced=True)) not in frame.tree.checkpoints:
             await self._conversations.append(conversation, frame.tree, forced)
+
+    async def switch(self, conversation: Conversation, tip: bytes) -> None:
+        """Make this branch the head, once any turn under way has ended."""
+
+        def decide(tree: Tree) -> Change:
+            change = record_edit(tree, tree.state, tree.path_to(tip), now_ms())
+            return replace(change, state=replace(change.state, metadata=tree.state.metadata))
+
+        tree, lease = conversation.tree, self._conversations.lease_on(conversation)
+        try:
+            await self._conversations.wait_for_lease(conversation, lease)
+            if not await self._conversations.write(conversation, tree, decide):
+                raise no_such_conversation()
+        finally:
+            lease.release()
 
     async def set_pin(self, conversation: Conversation, number: int, pinned: bool) -> None:
         def decide(tree: Tree) -> Change | None:

@@ -18,6 +18,7 @@ from foldline.turn.turn import Turn
 _SHARE = 0.5  # Of the room that the request leaves.
 _MOST_CHARS = 2**20
 _JOINT_TOKENS = 3
+_CUT = "\n[The rest of this handoff does not fit the budget, and was cut.]"
 
 
 class Prefacer:
@@ -73,8 +74,10 @@ def briefing_for(frame: Frame, plan: Plan) -> Preface | None:
     if briefing is None or (first := 0 if path.start else next(users, None)) is None:
         return None
     tokens = min(briefing.tokens, frame.room // 3, frame.room - plan.request_tokens - _JOINT_TOKENS)
-    text = briefing.text if tokens == briefing.tokens else plan.meter.start_of(briefing.text, tokens)
-    return Preface(first, text, tokens + _JOINT_TOKENS) if text else None
+    if tokens == briefing.tokens:
+        return Preface(first, briefing.text, tokens + _JOINT_TOKENS)
+    text = plan.meter.start_of(briefing.text, tokens - plan.meter.count(_CUT) - 1)
+    return Preface(first, text + _CUT, tokens + _JOINT_TOKENS) if text else None
 
 
 def prefaces_of(turn: Turn, checkpoint: Checkpoint | None) -> list[Preface]:

@@ -10,6 +10,7 @@ from foldline.context.summaries import Summaries
 from foldline.context.tokens import Meter
 from foldline.errors import StoreError
 from foldline.history.conversations import Conversations
+from foldline.history.describing import title_of
 from foldline.history.path import Path
 from foldline.history.recording import Answered, record_turn
 from foldline.history.records import Answer, Change, Checkpoint, Correction, Mark, Opening
@@ -145,6 +146,7 @@ class Saver:
             schema_tokens=turn.schema_tokens,
             correction=correction,
             provided=turn.provided,
+            title=frame.state.title or title_of(asked, ask.dialect),
         )
 
         def decide(tree: Tree) -> Change | None:

@@ -1,1 +1,1 @@
-"""HTTP only: who is calling, the model endpoints, and /api."""
+"""HTTP only: who is calling, the model endpoints, /api, /mcp and the console."""

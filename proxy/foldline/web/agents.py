@@ -42,11 +42,12 @@ class AgentsApi:
         """Arguments come from the path, and from the body of a POST or else the query."""
         (method, path), (takes, returns) = tool.route.split(), tool.types
         names = tuple(re.findall(r"\{(\w+)\}", path) if method == "POST" else takes.__struct_fields__)
-        run, body = update_wrapper(partial(self._call, tool, names), tool.run), takes if method == "POST" else None
+        run, body = update_wrapper(partial(self._call, tool), tool.run), takes if method == "POST" else None
         return Operation(method, f"/api{path}", run, returns, (*names, "owner"), body, checks_scope=False, parses=False)
 
-    async def _call(self, tool: Tool, names: tuple[str, ...], call: Call) -> Struct:
-        given: dict[str, Any] = {name: text for name in names if (text := call.text(name)) is not None}
+    async def _call(self, tool: Tool, call: Call) -> Struct:
+        given: dict[str, Any] = {name: call.text(name) for name in (*call.http.query, *call.http.match_info)}
+        given.pop("owner", None)
         return await tool.call(actor_of(call, self._on_loopback), (call.body or {}) | given, call.body is not None)
 
     async def _list_approvals(self, call: Call) -> Listing[ApprovalRow]:

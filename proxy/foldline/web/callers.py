@@ -1,10 +1,13 @@
 """Who is calling, and which of the request's headers may go upstream."""
 
+from urllib.parse import unquote
+
 from aiohttp import web
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldline.errors import CallerError
-from foldline.owners import Holder, Scope
+from foldline.owners import Holder, Owners, Scope
 from foldline.settings import ADMIN, KEY_HEADERS, TeamSettings
 from foldline.spend.keys import Keyring
 from foldline.upstream.calls import Sender, without_scheme
@@ -38,6 +41,12 @@ class Caller(Struct, frozen=True):
             raise CallerError(message, code="permission_denied", status=403)
 
 
+def acting(caller: Caller, request: web.Request, owners: Owners) -> Caller:
+    """The admin may take a turn as another owner, as the console's chat does."""
+    owner = unquote(request.headers.get("X-Foldline-Owner", "")).strip() if caller.is_admin else ""
+    return replace(caller, owner=owner, team=owners.teams.get(owner)) if owner else caller
+
+
 async def identify(request: web.Request, keyring: Keyring) -> Caller:
     owners, headers, key_headers = keyring.owners, [], []
     for name, value in request.headers.items():
@@ -54,8 +63,9 @@ async def identify(request: web.Request, keyring: Keyring) -> Caller:
     holder = next(filter(None, map(owners.named, keys)), None)
     for key in keys if owners.teams else ():
         holder = holder or await keyring.holder_of(key)
-    if holder:
-        key_headers = []
+    if holder:  # Our own keys never go upstream. The admin may bring one that does.
+        brought = request.headers.get("X-Foldline-Upstream-Key", "").strip() if holder.owner == ADMIN else ""
+        key_headers = [("authorization", f"Bearer {brought}")] if brought and brought.isprintable() else []
     elif owners.teams or not all(map(str.isprintable, keys)):
         raise CallerError(
             "Send one of your team's keys as `Authorization: Bearer KEY`.", code="invalid_api_key", status=401

@@ -42,7 +42,7 @@ class Edge:
                 status = exchange.response.status
                 return exchange.response
             finally:
-                if not quiet or status != 200:
+                if not quiet or status >= 400:
                     self.metrics.request(label, status, seconds := time.perf_counter() - began, exchange.notes)
                     log.info(
                         "request",

@@ -14,7 +14,7 @@ from foldline.turn.turn import Ask
 from foldline.upstream.direct import DirectClient
 from foldline.upstream.routes import Route, Routes
 from foldline.web.asking import ask_from
-from foldline.web.callers import Caller, identify
+from foldline.web.callers import Caller, acting, identify
 from foldline.web.exchange import Exchange
 from foldline.wire import jsontext
 from foldline.wire.jsontext import JsonError
@@ -45,7 +45,7 @@ class ModelEndpoints:
         await self._pipeline.count(ask, exchange, COUNT_ENDPOINTS[ask.dialect.name])
 
     async def _caller(self, exchange: Exchange) -> Caller:
-        caller = await identify(exchange.request, self._keyring)
+        caller = acting(await identify(exchange.request, self._keyring), exchange.request, self._keyring.owners)
         exchange.note(owner=caller.owner)
         if exchange.request.method != "GET":
             caller.check_may_write()

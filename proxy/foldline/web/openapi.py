@@ -11,6 +11,8 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "id": ({"type": "string"}, "The id, percent-encoded."),
     "user": ({"type": "string"}, "The user's id, percent-encoded."),
     "namespace": ({"type": "string"}, "In place of the X-Foldline-Namespace header."),
+    "before": ({"type": "integer", "minimum": 1}, "Only messages with a lower number."),
+    "chars": ({"type": "integer", "minimum": 0}, "The most characters of each text."),
     "offset": ({"type": "integer", "minimum": 0}, "Rows to skip."),
     "limit": ({"type": "integer", "minimum": 1}, "The most rows to give."),
     "number": ({"type": "integer", "minimum": 1}, "The message's number on the head's path."),

@@ -10,6 +10,7 @@ from foldline.spend.keys import Keyring
 from foldline.store.interface import Store
 from foldline.web import openapi
 from foldline.web.callers import identify
+from foldline.web.console import serve_file
 from foldline.web.edge import Edge
 from foldline.web.exchange import Exchange
 from foldline.web.mcp import McpEndpoint
@@ -71,6 +72,8 @@ def site(
             add(operation.method, prefix + path, edge.around(partial(operation.serve, keyring), chat, "state"))
     add("*", "/v1/{path:.*}", edge.around(models.pass_through, chat, "passed"))
     add("*", "/mcp{slash:/?}", edge.around(mcp.serve, chat, "mcp"))
+    for path in ("/ui", "/ui/{file:[^/]*}"):
+        app.router.add_get(path, edge.around(serve_file, chat, quiet=True))
     app.router.add_get("/api/openapi.json", edge.around(description, chat))
     app.router.add_get("/metrics", edge.around(metrics, chat, quiet=True))
     app.router.add_get("/healthz", edge.around(healthy, chat, quiet=True))

@@ -45,7 +45,7 @@ class UsersApi:
         facts, named, paged = "/api/users/{user}/facts", ("user", "owner"), ("offset", "limit")
         spaced = (*named, "namespace")
         self.operations = [
-            Operation("GET", "/api/users", self._list_users, Listing[UserRow], (*paged, "owner")),
+            Operation("GET", "/api/users", self._list_users, Listing[UserRow], (*paged, "owner", "q")),
             Operation("DELETE", "/api/users/{user}", self._erase_user, Erased, named),
             Operation("GET", facts, self._list_facts, Listing[FactRow], (*spaced, *paged, "q"), tool="recall_facts"),
             Operation("POST", facts, self._add_fact, FactRow, spaced, takes=FactText, tool="remember"),
@@ -59,9 +59,10 @@ class UsersApi:
     async def _list_users(self, call: Call) -> Listing[UserRow]:
         """List the users who have facts, the last changed first."""
         call.caller.check_may_list(is_loopback(self._settings.host))
-        (offset, limit), rows = call.page(100), []
+        (offset, limit), rows, text = call.page(100), [], (call.text("q") or "").casefold()
         async for key, count in self._users.tables.listed(Facts, call.owner):
-            rows += [UserRow(key.name, key.owner, count)] * bool(count and call.user in (None, key.name))
+            if count and call.user in (None, key.name) and text in key.name.casefold():
+                rows.append(UserRow(key.name, key.owner, count))
             if len(rows) > offset + limit:
                 break
         return listing(rows, offset, limit)
