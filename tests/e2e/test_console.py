@@ -37,7 +37,7 @@ async def page():
 
 async def open_at(page, proxy, tab=None, key="root"):
     await page.goto(f"{proxy.origin}/ui#key={key}")
-    await shows(page, "Signed in as")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Conversations")
     if tab:
         await page.get_by_role("navigation").get_by_role("link", name=tab).click()
         await expect(page.get_by_role("heading", level=1)).to_have_text(tab)
@@ -52,7 +52,7 @@ async def press(page, name):
 
 
 async def test_signing_in_shows_only_that_owners_part_and_empty_pages_say_what_to_do(serve, page):
-    proxy = await serve(teams=TEAMS)
+    proxy = await serve(teams=TEAMS, models=PRICED)
     await proxy.say(user("Hello"), id="theirs")
     served = await page.goto(f"{proxy.origin}/ui/")
     assert "default-src 'none'" in served.headers["content-security-policy"]

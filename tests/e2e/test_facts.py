@@ -141,6 +141,13 @@ async def test_repeats_leave_one_fact_and_news_replaces_the_old(serve, store_url
     await holds(proxy, "Loves tea #same", "Lives in Berlin #home", "Sold the car #gone")
 
 
+async def test_one_allergy_never_replaces_another(serve):
+    proxy = await serve(facts=ON)
+    await proxy.post_json(FACTS, {"text": "Is allergic to peanuts #allergy"})
+    await tell(proxy, "Is allergic to penicillin #allergy")
+    await holds(proxy, "Is allergic to peanuts #allergy", "Is allergic to penicillin #allergy")
+
+
 @pytest.mark.parametrize("reply", ["Sure!", '{"action": "delete", "numbers": [9]}', '{"action": "update"}', "{", ""])
 async def test_a_reply_that_cannot_be_parsed_changes_nothing(serve, model, reply):
     model.on_facts = lambda call: reply if 'New fact: "Lives' in call.messages[-1]["content"] else librarian(call)

@@ -1,6 +1,7 @@
 """Has a model draw facts from a batch of a user's remarks, and work each into those that are kept."""
 
 import itertools
+import re
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from foldline.wire.jsontext import dumps
 
 _SIMILAR, _LEAST_SIMILARITY = 6, 0.1
 _LONGEST_CHARS, _MESSAGE_TOKENS = 300, 5
+_ALLERGY = re.compile(r"\w*(?:allerg|intoleran)\w*", re.IGNORECASE)
 _EXTRACTED_TOKENS, _VERDICT_TOKENS = 300, 100
 
 
@@ -27,12 +29,10 @@ class Learner:
 
     async def extract(self, patron: Patron, batch: list[Remark]) -> list[Fact]:
         """One that shares no word with what was said is the model's invention. Raises ErrandError."""
-        from foldline.context.recall.terms import term_of, words_in
-
         brief = briefs.to_extract([remark.text for remark in batch], moment(batch[-1].at_ms).date().isoformat())
-        said, found = [set(map(term_of, words_in(remark.text))) for remark in batch], []
+        said, found = [_terms(remark.text) for remark in batch], []
         for text in briefs.extracted(await self._ask(patron, brief, _EXTRACTED_TOKENS)):
-            terms = set(map(term_of, words_in(text))) - {"user"}
+            terms = _terms(text)
             shared, at = max((len(terms & words), at) for at, words in enumerate(said))
             if shared and len(text) <= _LONGEST_CHARS and not holds_secret(text):
                 found.append(Fact(new_id(), text, batch[at].namespace, batch[at].at_ms, batch[at].source))
@@ -52,6 +52,8 @@ class Learner:
                 brief = briefs.to_consolidate([fact.text for fact in listed], new.text)
                 verdict = briefs.verdict(await self._ask(patron, brief, _VERDICT_TOKENS), len(listed))
         named = [listed[number - 1] for number in verdict.numbers]
+        if verdict.action != "add" and any(_is_another_allergy(fact.text, new.text) for fact in named):
+            verdict, named = Verdict("add"), []
 
         def decide() -> Edit[Fact] | None:
             if facts.epoch != epoch or (len(facts.rows) >= MOST_FACTS and not named):
@@ -84,8 +86,18 @@ def _edit_for(verdict: Verdict, named: list[Fact], new: Fact) -> Edit[Fact] | No
 
 def _keeps(merged: str, new: str, old: list[Fact]) -> bool:
     """Whether the model's wording is fit to store, and holds something of what is new."""
+    news = _terms(new).difference(*(_terms(fact.text) for fact in old))
+    says_it = not news or not news.isdisjoint(_terms(merged))
+    return says_it and 0 < len(merged) <= _LONGEST_CHARS and not holds_secret(merged)
+
+
+def _is_another_allergy(old: str, new: str) -> bool:
+    """Weak models take one allergy for a newer form of another. That loss is too dear to leave to them."""
+    causes = _terms(_ALLERGY.sub("", old))
+    return bool(_ALLERGY.search(old)) and causes.isdisjoint(_terms(new))
+
+
+def _terms(text: str) -> set[str]:
     from foldline.context.recall.terms import term_of, words_in
 
-    news = set(map(term_of, words_in(new))) - {term_of(word) for fact in old for word in words_in(fact.text)}
-    says_it = not news or not news.isdisjoint(map(term_of, words_in(merged)))
-    return says_it and 0 < len(merged) <= _LONGEST_CHARS and not holds_secret(merged)
+    return set(map(term_of, words_in(text))) - {"user"}
