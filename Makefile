@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test test-clients check pins
+.PHONY: run demo test test-clients check docs benchmarks pins
 
 run: .venv/.runtime  ## Serve. Flags go in ARGS, as in: make run ARGS="--budget 8000"
 	$(BIN)/foldline serve $(ARGS)
@@ -20,6 +20,12 @@ check: .venv/.development
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+docs: .venv/.development  ## Writes the settings and command references from the code.
+	$(BIN)/python scripts/reference.py
+
+benchmarks: .venv/.development  ## Peers go in ARGS: see docs/benchmarks.md.
+	$(BIN)/python -m benchmarks $(ARGS)
 
 pins:  ## Needs uv. ARGS=--upgrade moves to the latest versions.
 	uv pip compile $(PIN) pyproject.toml -o requirements.txt

@@ -8,15 +8,13 @@
 import asyncio
 import json
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
+from collections import defaultdict
 
 from benchmarks import proxies
 from benchmarks.recall import prose
 from tests.support.browser import chromium
-from tests.support.processes import RedisServer, free_port, run
+from tests.support.processes import run
 from tests.support.talk import assistant, user
 
 _DRAWN = """selector => new Promise(done => {
@@ -44,28 +42,21 @@ async def ms_to_show(browser, proxy, place, selector):
     return round(took)
 
 
-async def main():
-    port, pages = (
-        free_port(),
-        {"list": ("conversations", "tbody tr"), "conversation": ("conversations?id=long", ".plot path")},
-    )
-    model = f"http://127.0.0.1:{port}"
-    with (
-        tempfile.TemporaryDirectory() as name,
-        proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]),
-        RedisServer(name, "--save", "") as redis,
-    ):
+async def main(_=None):
+    pages = {"list": ("conversations", "tbody tr"), "conversation": ("conversations?id=long", ".plot path")}
+    columns = defaultdict(dict)
+    with proxies.bench() as bench:
         async with chromium() as browser:
-            for label in ("SQLite", "Redis"):
-                for size in (100, 10_000):
-                    redis.client.flushall()
-                    how = proxies.foldline(store := Path(name, f"{size}.db") if label == "SQLite" else redis.url)
-                    await fill(how, Path(name), model, store, size)
-                    async with proxies.running(how, Path(name), model) as proxy:
+            for size in (100, 10_000):
+                for name, store in bench.stores(size).items():
+                    await fill(how := proxies.foldline(store), bench.folder, bench.model, store, size)
+                    async with bench.running(how) as proxy:
                         await ms_to_show(browser, proxy, "tasks", ".empty")  # The browser's own first page is slow.
                         for page, target in pages.items():
                             first, *again = [await ms_to_show(browser, proxy, *target) for _ in range(6)]
-                            print(f"{label}, {page} of {size:,}: first {first} ms, again {statistics.median(again)} ms")
+                            columns[f"{name}, first"][f"{page} of {size:,}"] = first
+                            columns[f"{name}, again"][f"{page} of {size:,}"] = statistics.median(again)
+    proxies.show("ms to open", columns)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,9 @@ import asyncio
 import itertools
 import json
 import statistics
-import sys
-import tempfile
-from pathlib import Path
 
 from benchmarks import proxies
 from benchmarks.recall import prose
-from tests.support.processes import RedisServer, free_port
 from tests.support.talk import user
 
 SIZES, TURNS, ROUNDS = (0, 1000, 10_000), 160, 3
@@ -46,17 +42,13 @@ async def measure(proxy):
     }
 
 
-async def main():
-    port = free_port()
-    with (
-        tempfile.TemporaryDirectory() as name,
-        proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]),
-        RedisServer(name, "--save", "") as redis,
-    ):
-        for label, store in (("SQLite", Path(name, "store.db")), ("Redis", redis.url)):
-            how = proxies.foldline(store, FOLDLINE_FACTS="{delay: 200ms}")
-            async with proxies.running(how, Path(name), f"http://127.0.0.1:{port}") as proxy:
-                print(f"{label}, ms a turn by facts:", await measure(proxy))
+async def main(_=None):
+    columns = {}
+    with proxies.bench() as bench:
+        for name, store in bench.stores().items():
+            async with bench.running(proxies.foldline(store, FOLDLINE_FACTS="{delay: 200ms}")) as proxy:
+                columns[name] = {f"{facts:,} facts": ms for facts, ms in (await measure(proxy)).items()}
+    proxies.show("ms a turn", columns)
 
 
 if __name__ == "__main__":

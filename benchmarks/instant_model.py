@@ -53,10 +53,15 @@ def answerer(api):
     return answer
 
 
+async def models(_):
+    return web.json_response({"data": [{"id": "m"}]})
+
+
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**27)
     for api in APIS.values():
         app.router.add_post(f"/{{path:.*}}{api.path[1:]}", answerer(api))
+    app.router.add_get("/v1/models", models)
     web.run_app(
         app,
         host="127.0.0.1",

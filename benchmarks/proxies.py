@@ -1,16 +1,22 @@
 """Starts Foldline and its peers in front of a loopback model, and reads what their processes use."""
 
+import argparse
 import asyncio
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 import psutil
+from rich.console import Console
+from rich.table import Table
 
-from tests.support.processes import environment, free_port
+from tests.support.processes import RedisServer, environment, free_port
 from tests.support.talk import Client, user
 
 BUDGET = 60_000  # Where awecompress compacts.
@@ -31,6 +37,55 @@ def process(command, **options):
             child.kill()
         started.kill()
         started.wait()
+
+
+@dataclass
+class Bench:
+    """A folder, an instant model and a Redis server."""
+
+    folder: Path
+    model: str
+    redis: RedisServer
+
+    def stores(self, name="store"):
+        self.redis.client.flushall()
+        return {"SQLite": self.folder / f"{name}.db", "Redis": self.redis.url}
+
+    def running(self, how):
+        return running(how, self.folder, self.model)
+
+
+@contextmanager
+def bench():
+    port = free_port()
+    with (
+        tempfile.TemporaryDirectory() as name,
+        process([sys.executable, "-m", "benchmarks.instant_model", port]),
+        RedisServer(name, "--save", "") as redis,
+    ):
+        time.sleep(2)  # So that the model's own start is not timed.
+        yield Bench(Path(name), f"http://127.0.0.1:{port}", redis)
+
+
+def peers_from(arguments):
+    named = {"LiteLLM": (litellm, arguments.litellm), "awecompress": (awecompress, arguments.awecompress)}
+    return {name: how(program) for name, (how, program) in named.items() if program}
+
+
+def parser(about):
+    made = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
+    made.add_argument("--litellm", help="the litellm program of an environment with litellm[proxy]")
+    made.add_argument("--awecompress", help="the awecompress program")
+    return made
+
+
+def show(heading, columns):
+    """`columns` holds each column's figures by row."""
+    table = Table(heading, *columns, box=None)
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        figures = [column.get(row) for column in columns.values()]
+        table.add_row(row, *("" if it is None else f"{it:,.0f}" if it >= 100 else f"{it:.2f}" for it in figures))
+    Console(width=170).print(table, "")
 
 
 def foldline(store, capped=False, **variables):
@@ -71,6 +126,14 @@ class Proxy(Client):
         return sum(
             time.clock_gettime((~member.pid << 3) | 2) for member in self._family()
         )  # Linux's clock for a process.
+
+    async def ms_of(self, work, times=1, settle_s=0.05):
+        """Processor time each of `times`, with the background work that follows."""
+        before = self.processor_s()
+        for turn in range(times):
+            await work(turn)
+        await asyncio.sleep(settle_s)
+        return 1000 * (self.processor_s() - before) / times
 
     def memory_mb(self):
         return sum(member.memory_info().rss for member in self._family()) / 1e6

@@ -11,14 +11,10 @@ import itertools
 import json
 import random
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks import proxies
 from benchmarks.instant_model import REPLY
-from tests.support.processes import free_port
 from tests.support.talk import assistant, user
 
 MESSAGE_WORDS = 130  # About 200 tokens.
@@ -92,13 +88,8 @@ async def memory(proxy, conversations):
 
 
 async def main(arguments):
-    port = free_port()
-    with (
-        tempfile.TemporaryDirectory() as name,
-        proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]),
-    ):
-        folder = Path(name)
-        async with proxies.running(proxies.foldline(folder / "store.db"), folder, f"http://127.0.0.1:{port}") as proxy:
+    with proxies.bench() as bench:
+        async with bench.running(proxies.foldline(bench.stores()["SQLite"])) as proxy:
             await turns(proxy)
             await memory(proxy, arguments.conversations)
 

@@ -7,24 +7,15 @@ timing, so that they stay near their size. The time is the proxy's own, with its
 is given beside it.
 """
 
-import argparse
 import asyncio
 import itertools
 import json
 import statistics
-import sys
-import tempfile
-import time
 from contextlib import AsyncExitStack
-from pathlib import Path
-
-from rich.console import Console
-from rich.table import Table
 
 from benchmarks import proxies
 from benchmarks.instant_model import REPLY
 from tests.support.apis import APIS
-from tests.support.processes import RedisServer, free_port
 from tests.support.talk import assistant, user, words
 
 MESSAGE_TOKENS = 200
@@ -86,43 +77,31 @@ def redis_s(redis):
 
 
 async def main(arguments):
-    async with AsyncExitStack() as stack:
-        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
-        stack.enter_context(proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]))
-        redis = stack.enter_context(RedisServer(folder, "--save", ""))
-        time.sleep(2)
-        entrants = {
-            "Foldline, SQLite": proxies.foldline(folder / "store.db"),
-            "Foldline, Redis": proxies.foldline(redis.url),
-            "capped, SQLite": proxies.foldline(folder / "capped.db", capped=True),
-            "capped, Redis": proxies.foldline(redis.url, capped=True),
-        }
-        if arguments.litellm:
-            entrants["LiteLLM"] = proxies.litellm(arguments.litellm)
-        if arguments.awecompress:
-            entrants["awecompress"] = proxies.awecompress(arguments.awecompress)
-        started = {
-            name: await stack.enter_async_context(proxies.running(how, folder, f"http://127.0.0.1:{port}"))
-            for name, how in entrants.items()
-        }
-        table = Table("ms a request", *started, "Redis itself", box=None)
-        table.add_row("start to first reply, s", *(f"{proxy.start_s:.2f}" for proxy in started.values()))
-        table.add_row("idle memory, MB", *(f"{proxy.memory_mb():.0f}" for proxy in started.values()))
-        for case in arguments.case or CASES:
-            takers = {name: proxy for name, proxy in started.items() if "," not in case or "Foldline" in name}
-            rounds = [
-                {name: await ms_a_request(proxy, case, redis) for name, proxy in takers.items()} for _ in range(ROUNDS)
-            ]
-            cells = [
-                f"{statistics.median(r[name][0] for r in rounds):.2f}" if name in takers else "" for name in started
-            ]
-            table.add_row(case, *cells, f"{statistics.median(r['Foldline, Redis'][1] for r in rounds):.2f}")
-        Console(width=170).print(table)
+    with proxies.bench() as bench:
+        entrants = {f"Foldline, {name}": proxies.foldline(store) for name, store in bench.stores().items()}
+        entrants |= {f"capped, {name}": proxies.foldline(store, True) for name, store in bench.stores("capped").items()}
+        async with AsyncExitStack() as stack:
+            started = {
+                name: await stack.enter_async_context(bench.running(how))
+                for name, how in (entrants | proxies.peers_from(arguments)).items()
+            }
+            columns = {
+                name: {"start to first reply, s": proxy.start_s, "idle memory, MB": proxy.memory_mb()}
+                for name, proxy in started.items()
+            } | {"Redis itself": {}}
+            for case in getattr(arguments, "case", None) or CASES:
+                takers = {name: proxy for name, proxy in started.items() if "," not in case or "Foldline" in name}
+                rounds = [
+                    {name: await ms_a_request(proxy, case, bench.redis) for name, proxy in takers.items()}
+                    for _ in range(ROUNDS)
+                ]
+                for name in takers:
+                    columns[name][case] = statistics.median(each[name][0] for each in rounds)
+                columns["Redis itself"][case] = statistics.median(each["Foldline, Redis"][1] for each in rounds)
+        proxies.show("ms a request", columns)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--litellm", help="the litellm program of an environment with litellm[proxy]")
-    parser.add_argument("--awecompress", help="the awecompress program")
+    parser = proxies.parser(__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
     asyncio.run(main(parser.parse_args()))

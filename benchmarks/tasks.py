@@ -7,13 +7,9 @@ All but 100 of the tasks wait for one that is held, and are older than those tha
 
 import asyncio
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks import proxies
-from tests.support.processes import RedisServer, free_port
 
 CLAIMS = 100
 
@@ -34,18 +30,13 @@ async def ms_a_claim(proxy, tasks):
     return round(statistics.mean(times), 2)
 
 
-async def main():
-    port = free_port()
-    with (
-        tempfile.TemporaryDirectory() as name,
-        proxies.process([sys.executable, "-m", "benchmarks.instant_model", port]),
-        RedisServer(name, "--save", "") as redis,
-    ):
-        for label, store in (("SQLite", Path(name, "store.db")), ("Redis", redis.url)):
-            async with proxies.running(proxies.foldline(store), Path(name), f"http://127.0.0.1:{port}") as proxy:
-                print(
-                    f"{label}, ms a claim by tasks:", {tasks: await ms_a_claim(proxy, tasks) for tasks in (100, 10_000)}
-                )
+async def main(_=None):
+    columns = {}
+    with proxies.bench() as bench:
+        for name, store in bench.stores().items():
+            async with bench.running(proxies.foldline(store)) as proxy:
+                columns[name] = {f"{tasks:,} tasks": await ms_a_claim(proxy, tasks) for tasks in (100, 10_000)}
+    proxies.show("ms a claim", columns)
 
 
 if __name__ == "__main__":

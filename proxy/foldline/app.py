@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -37,7 +37,7 @@ from foldline.memory.searching import Searcher
 from foldline.memory.users import Users
 from foldline.metrics import Metrics
 from foldline.owners import Owners, admin_key_of
-from foldline.settings import LITELLM, Settings, is_loopback
+from foldline.settings import Settings
 from foldline.spend.keys import Keyring
 from foldline.spend.prices import NANOS_A_DOLLAR
 from foldline.spend.till import Till
@@ -60,6 +60,7 @@ from foldline.upstream.catalogue import Catalogue
 from foldline.upstream.client import Upstreams
 from foldline.upstream.routes import Routes
 from foldline.upstream.table import ModelTable
+from foldline.values import LITELLM, is_loopback
 from foldline.web.agents import AgentsApi
 from foldline.web.api import ConversationsApi
 from foldline.web.console import ConsoleApi
@@ -79,6 +80,13 @@ _READ_BUFFER_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
+class Memory:
+    context: Providers | None
+    finder: Finder
+    backlog: Backlog | None
+
+
+@dataclass(frozen=True, slots=True)
 class Parts:
     conversations: Conversations
     routes: Routes
@@ -92,8 +100,7 @@ class Parts:
     till: Till
     metrics: Metrics
     users: Users
-    finder: Finder
-    backlog: Backlog | None
+    memory: Memory
     approvals: Approvals
     tools: list[Tool]
 
@@ -131,15 +138,11 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
         fitter, budgets = Fitter(settings.summary, summaries, meter), Budgets(settings.budget, catalogue)
         recaller = Recaller(settings.recall, conversations)
 
-        tables, facts = Tables(store, settings.cache_mb * 2**19), settings.facts
-        for_facts = errands(Purpose("facts", facts.model, facts.params, _FACTS_TIMEOUT_S))
-        searcher = Searcher(facts.embedding_model, for_facts, meter, background)
-        providers, backlog = loaded(settings.providers), None
-        if facts.enabled or any(team.facts for team in settings.teams):
-            backlog = Backlog(tables, Learner(for_facts, searcher, meter), routes, background, facts.delay)
-            stack.callback(backlog.stop)
-            providers.append(Rememberer(settings, tables, searcher, backlog).provider)
-        context = Providers(providers, lambda name: metrics.provider_failures(name).inc()) if providers else None
+        tables = Tables(store, settings.cache_mb * 2**19)
+        memory = _memory(settings, tables, errands, routes, meter, metrics, background)
+        if memory.backlog:
+            stack.callback(memory.backlog.stop)
+        context = memory.context
 
         forwarder, gate = Forwarder(upstreams, catalogue, fitter, recaller, cashier), None
         approvals = Approvals(tables, background, settings.approvals.webhook)
@@ -162,10 +165,10 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
         )
         inspector = Inspector(owners, routes, budgets, fitter, recaller)
         amender = Amender(conversations, inspector, fitter)
-        users, finder = Users(tables, conversations), Finder(settings, tables, searcher, routes)
+        users = Users(tables, conversations)
         mail = MailTools(tables, Hander(conversations, inspector, fitter, meter))
         users.erasers += [approvals.erase_user, mail.erase_user]
-        looking = LookingTools(settings, conversations, inspector, users, finder)
+        looking = LookingTools(settings, conversations, inspector, users, memory.finder)
         tools = [*TaskTools(tables, approvals).tools, *mail.tools, *AskingTools(approvals).tools, *looking.tools]
         yield Parts(
             conversations,
@@ -180,11 +183,29 @@ async def assembled(settings: Settings, upstreams: Upstreams | None = None) -> A
             till,
             metrics,
             users,
-            finder,
-            backlog,
+            memory,
             approvals,
             tools,
         )
+
+
+def _memory(
+    settings: Settings,
+    tables: Tables,
+    errands: Callable[[Purpose], Errands],
+    routes: Routes,
+    meter: Meter,
+    metrics: Metrics,
+    background: Background,
+) -> Memory:
+    facts, providers, backlog = settings.facts, loaded(settings.providers), None
+    for_facts = errands(Purpose("facts", facts.model, facts.params, _FACTS_TIMEOUT_S))
+    searcher = Searcher(facts.embedding_model, for_facts, meter, background)
+    if facts.enabled or any(team.facts for team in settings.teams):
+        backlog = Backlog(tables, Learner(for_facts, searcher, meter), routes, background, facts.delay)
+        providers.append(Rememberer(settings, tables, searcher, backlog).provider)
+    context = Providers(providers, lambda name: metrics.provider_failures(name).inc()) if providers else None
+    return Memory(context, Finder(settings, tables, searcher, routes), backlog)
 
 
 @asynccontextmanager
@@ -209,7 +230,7 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         models = ModelEndpoints(keyring, parts.till, locator, parts.pipeline, parts.routes, parts.upstreams.direct)
         own = ConversationsApi(parts.conversations, parts.inspector, parts.amender, on_loopback).operations
         own += SpendingApi(store.counters, parts.till.postings, keyring, parts.tools, on_loopback).operations
-        own += UsersApi(settings, parts.users, parts.finder).operations
+        own += UsersApi(settings, parts.users, parts.memory.finder).operations
         own += AgentsApi(parts.tools, parts.approvals, on_loopback).operations
         own += ConsoleApi(settings, owners, parts.routes, parts.upstreams.direct).operations
         mcp = McpEndpoint(parts.tools, keyring, on_loopback)
@@ -225,7 +246,7 @@ async def serving(settings: Settings, listener: socket.socket | None = None) -> 
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener or listening(settings), backlog=BACKLOG).start()
-        stack.callback(asyncio.create_task(_sweep(store, parts.backlog)).cancel)
+        stack.callback(asyncio.create_task(_sweep(store, parts.memory.backlog)).cancel)
         if settings.upstream == LITELLM or any(model.litellm or model.speaks for model in settings.models):
             parts.upstreams.litellm.warm_up()
         yield Serving(runner.addresses[0][1], store.label, admin_key)

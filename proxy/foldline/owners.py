@@ -9,7 +9,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from foldline.errors import SetupError
-from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings, TeamSettings, wildcard
+from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings, TeamSettings
+from foldline.values import wildcard
 
 KEY_ID_CHARS = 16
 

@@ -1,142 +1,59 @@
-"""What an operator can set. `config` reads these from flags, the environment and a file."""
+"""What an operator can set. `config` reads these from flags, the environment and a file.
 
-import functools
-import ipaddress
-import re
+`make docs` writes the reference from the docstring below each field.
+"""
+
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
-    StringConstraints,
     field_validator,
     model_validator,
 )
 
-LITELLM = "litellm"
+from foldline.values import (
+    LITELLM,
+    Age,
+    AnyCase,
+    BaseUrl,
+    ClassName,
+    Cosine,
+    Count,
+    Dollars,
+    Name,
+    Origin,
+    Period,
+    Seconds,
+    Secret,
+    Section,
+    Webhook,
+    is_loopback,
+    wildcard,
+)
+
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 ADMIN, ANONYMOUS, KEY_OWNER_PREFIX = "admin", "anonymous", "key-"
 
 RecallMode = Literal["auto", "always", "off"]
 
-_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-
-def _seconds(value: object) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw]?)", str(value).strip().lower())
-    if not found:
-        raise ValueError("must be a duration such as 500ms, 20s, 5m, 12h or 7d")
-    return float(found[1]) * _UNIT_SECONDS[found[2]]
-
-
-def _with_unit(value: object) -> object:
-    if str(value).strip()[-1:].isdigit():
-        raise ValueError("needs a unit, as in 30d or 3600s")
-    return value
-
-
-def _base_url(value: str) -> str:
-    if value.lower() == LITELLM:
-        return LITELLM
-    url = urlsplit(value)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-        raise ValueError("must be a base URL such as http://localhost:11434/v1, or the word litellm")
-    if url.query or url.username:
-        raise ValueError("must hold no query or password: use `query`, `key` or `headers` on an entry of `models`")
-    if url.path.rstrip("/").endswith("/chat/completions"):
-        raise ValueError("must be the base URL: leave off /chat/completions")
-    return value.rstrip("/")
-
-
-def _key(value: SecretStr) -> SecretStr:
-    key = value.get_secret_value().strip()
-    if not re.fullmatch(r"[!-~]+", key):
-        raise ValueError("must be printable ASCII with no spaces, and not empty")
-    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", key):
-        raise ValueError("names a variable: write it as ${NAME}")
-    return SecretStr(key)
-
-
-def _webhook(value: SecretStr) -> SecretStr:
-    url = urlsplit(value.get_secret_value())
-    if url.scheme not in ("http", "https") or not url.hostname:
-        raise ValueError("must be an http or https URL")
-    return value
-
-
-@functools.cache
-def wildcard(pattern: str) -> re.Pattern[str]:
-    """`*` stands for any text."""
-    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
-
-
-def _origin(value: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+/?", value, re.IGNORECASE):
-        raise ValueError("must be an origin such as https://app.example.com")
-    return value.rstrip("/").lower()
-
-
-def _class_name(value: str) -> str:
-    if not re.fullmatch(r".+:\w+", value):
-        raise ValueError("must have the form my_module:MyProvider, or path/to/file.py:MyProvider")
-    return value
-
-
-def _not_a_switch(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
-
-
-def _mode(value: object) -> str:
-    """YAML reads a bare `off` as false."""
-    return "off" if value is False else str(value).strip().lower()
-
-
-@functools.lru_cache(64)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-Seconds = Annotated[float, BeforeValidator(_seconds)]
-Period = Annotated[Seconds, Field(gt=0)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
-Dollars = Annotated[float, Field(ge=0, le=9_000_000, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
-Secret = Annotated[SecretStr, AfterValidator(_key)]
-Name = Annotated[str, StringConstraints(min_length=1)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_unset(cls, values: object) -> object:
-        if not isinstance(values, dict):
-            return values
-        return {
-            name: value for name, value in values.items() if value not in (None, "") or name not in cls.model_fields
-        }
-
-
-class SummarySettings(_Section):
+class SummarySettings(Section):
     model: Name | None = None
+    """The model that writes summaries. Unset: the request's."""
     instructions: str = ""
+    """Added to the built-in prompt, as in `Keep order numbers.`"""
     deadline: Seconds = 20
+    """The longest that a turn waits for summaries."""
     max_messages: Count | None = None
+    """Also compact past this many messages."""
     keep_messages: Count | None = None
+    """How many messages that keeps. Unset: half."""
     params: dict[str, Any] = {}
+    """Fields for each summary request, as in `{reasoning_effort: low}`."""
 
     @model_validator(mode="after")
     def _keeps_fewer_than_it_allows(self) -> Self:
@@ -145,35 +62,46 @@ class SummarySettings(_Section):
         return self
 
 
-class FactsSettings(_Section):
+class FactsSettings(Section):
     enabled: bool = True
+    """False leaves it to each team, with the settings given here."""
     model: Name | None = None
+    """The model that extracts and consolidates. Unset: the request's."""
     embedding_model: Name | None = None
+    """A model that embeds facts and turns. Unset: local vectors."""
     limit: Annotated[Count, Field(le=1000)] = 8
-    threshold: Annotated[float, Field(ge=-1, le=1), BeforeValidator(_not_a_switch)] = 0.22
-    max_age: Annotated[Period, BeforeValidator(_with_unit)] | None = None
+    """The most facts in a turn."""
+    threshold: Cosine = 0.22
+    """The least score of a fact that is added."""
+    max_age: Age | None = None
+    """Leave out facts that were last said longer ago. It needs a unit."""
     delay: Seconds = 5
+    """How long a user is quiet before their messages are read."""
     params: dict[str, Any] = {}
+    """Fields for each of the model's requests."""
 
 
 def _as_section(value: object) -> object:
     return value if isinstance(value, dict | FactsSettings) else {"enabled": value}
 
 
-class ProviderSettings(_Section):
-    use: Annotated[str, AfterValidator(_class_name)]
+class ProviderSettings(Section):
+    use: ClassName
+    """`my_module:MyProvider`, or `path/to/file.py:MyProvider`."""
     arguments: dict[str, Any] = Field({}, alias="with")
+    """Arguments for the class."""
     timeout: Period = 2
+    """For each of its calls."""
 
 
-class LitellmSettings(_Section):
+class LitellmSettings(Section):
     model: Name
     api_key: Secret | None = None
     api_base: Name | None = None
     api_version: Name | None = None
 
 
-class PriceSettings(_Section):
+class PriceSettings(Section):
     """Dollars a million tokens."""
 
     input: Dollars
@@ -182,23 +110,34 @@ class PriceSettings(_Section):
     cache_write: Dollars | None = None
 
 
-class CapSettings(_Section):
+class CapSettings(Section):
     usd: Dollars
-    per: Annotated[Literal["day", "week", "month"], BeforeValidator(_mode)] | None = None
+    per: Annotated[Literal["day", "week", "month"], AnyCase] | None = None
 
 
-class ModelSettings(_Section):
+class ModelSettings(Section):
     name: Name
+    """`*` is a wildcard."""
     upstream: BaseUrl | None = None
+    """A base URL, or `litellm`. An entry with its own upstream does not inherit `upstream_key`."""
     litellm: LitellmSettings | None = None
-    speaks: list[Annotated[Literal["chat", "responses", "messages"], BeforeValidator(_mode)]] = []
+    """`model`, `api_key`, `api_base` and `api_version`, for a provider with an API of its own."""
+    speaks: list[Annotated[Literal["chat", "responses", "messages"], AnyCase]] = []
+    """The APIs that the upstream serves, of `chat`, `responses` and `messages`. Unset: whichever the client used."""
     key: Secret | None = None
+    """The provider's key. Unset: the caller's is passed on. Azure gets it as `api-key`."""
     headers: dict[str, SecretStr] = {}
+    """Added to each call."""
     query: dict[str, str] = {}
+    """Added to each call."""
     timeout: Period | None = None
+    """In place of the general one."""
     budget: Count | None = None
+    """In place of the general one."""
     window: Count | None = None
+    """The model's context window, for prompt and reply together."""
     price: PriceSettings | None = None
+    """Dollars a million tokens, in place of litellm's table: `input`, `output`, `cached_input`, `cache_write`."""
 
     @field_validator("query", mode="before")
     @classmethod
@@ -215,7 +154,9 @@ class ModelSettings(_Section):
         return self
 
 
-class KeySettings(_Section):
+class KeySettings(Section):
+    guards = ("tools", "write")
+
     key: Secret
     name: str = ""
     tools: list[Name] | None = None
@@ -227,32 +168,40 @@ def _as_key(value: object) -> object:
     return value if isinstance(value, dict | KeySettings) else {"key": SecretStr("") if value in ("", None) else value}
 
 
-class ApprovalsSettings(_Section):
+class ApprovalsSettings(Section):
+    guards = ("tools",)
+
     tools: list[Name] = []
+    """Calls to these wait for [a person's approval](agents.md#approvals). `*` is a wildcard."""
     wait: Seconds = 300
-    webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
+    """How long a request is kept open for the decision."""
+    webhook: Webhook | None = None
+    """It is told of each new approval."""
 
 
-class TeamSettings(_Section):
+class TeamSettings(Section):
+    guards = ("models", "cap", "user_cap", "conversation_cap")
+
     name: Name
+    """It owns the team's conversations, facts and tasks."""
     keys: list[Annotated[KeySettings, BeforeValidator(_as_key)]] = []
+    """Each is a key, or a map of `key`, `name` and [a scope](agents.md#scopes)."""
     budget: Count | None = None
+    """In place of the general one. With a model's too, the smaller holds."""
     models: list[Name] | None = None
+    """The models that it may use. `*` is a wildcard. Unset: any."""
     rpm: Count | None = None
+    """Requests a minute, across replicas."""
     cap: CapSettings | None = None
+    """[A spend cap](teams.md#caps), as in `{usd: 50, per: month}`."""
     user_cap: CapSettings | None = None
+    """The same, for each `X-User-Id`."""
     conversation_cap: CapSettings | None = None
-    webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
+    """The same, for each conversation id."""
+    webhook: Webhook | None = None
+    """It is told when a cap is 80% used, and used up."""
     facts: bool | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _caps_are_whole(cls, values: object) -> object:
-        """An empty value is unset elsewhere. Here that would lift a cap because a variable is missing."""
-        for name in ("cap", "user_cap", "conversation_cap"):
-            if isinstance(values, dict) and not isinstance(values.get(name, {}), dict | CapSettings):
-                raise ValueError(f"{name} must have the form {{usd: 50, per: month}}, or be left out")
-        return values
+    """In place of the general switch."""
 
     @property
     def is_capped(self) -> bool:
@@ -269,31 +218,49 @@ class TeamSettings(_Section):
         return name
 
 
-class Settings(_Section):
+class Settings(Section):
     host: Name = "127.0.0.1"
+    """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65_535)] = 8480
+    """0 picks a free one."""
     workers: Count = 1
+    """How many processes serve. See [Deployment](deployment.md)."""
     upstream: BaseUrl = "https://api.openai.com/v1"
+    """A base URL, or `litellm`: route by model name, with each provider's key from its usual variable."""
     upstream_key: Secret | None = None
+    """The provider's key. Unset: the caller's is passed on."""
     timeout: Period = 600
+    """The longest that an upstream may stay silent. A client may stall for as long, up to 60 s."""
     store: Name | None = None
+    """See [Stores](#stores). Unset: `foldline.db` in `data_dir`."""
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("foldline"))
+    """For the default store and the admin key. Unset: the user's data folder, such as `~/.local/share/foldline`."""
     budget: Count | None = None
-    ttl: Annotated[Period, BeforeValidator(_with_unit)] | None = None  # 30 for 30d would delete everything.
+    """The most tokens in a prompt. Unset: the model's window, less room for the reply."""
+    ttl: Age | None = None
+    """Each turn sets its conversation to expire this much later. It needs a unit. Unset: kept until deleted."""
     summary: SummarySettings = SummarySettings()
-    recall: Annotated[RecallMode, BeforeValidator(_mode)] = "auto"
+    recall: Annotated[RecallMode, AnyCase] = "auto"
+    """`auto`, `always` or `off`. See [Recall](recall.md)."""
     facts: Annotated[FactsSettings, BeforeValidator(_as_section)] = FactsSettings(enabled=False)
+    """`true`, or a map of the settings below, keeps [facts about users](memory.md)."""
     providers: list[ProviderSettings] = []
+    """A list of [context providers](memory.md#context-providers)."""
     approvals: ApprovalsSettings = ApprovalsSettings()
-    allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    allowed_origins: list[Origin] = []
+    """Web apps that may call from a browser, as in `[https://app.example.com]`."""
     models: list[ModelSettings] = []
+    """A list: see [Models](#models)."""
     admin_key: Secret | None = None
+    """It reaches every owner's part. Give all replicas the same. Unset: made once, in `data_dir/admin-key`."""
     teams: list[TeamSettings] = []
+    """A list: see [Owners and keys](#owners-and-keys)."""
     cache_mb: Count = 256
+    """Memory for recent conversations and their recall indexes. Facts and tasks may take half as much again."""
     stop_grace: Seconds = 120
-    log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())] = (
-        "info"
-    )
+    """On SIGTERM or Ctrl-C, how long requests under way may run on. A second signal stops at once."""
+    log_level: Annotated[Literal["info", "warning", "error"], AnyCase] = "info"
+    """`info`, `warning` or `error`."""
 
     @property
     def store_url(self) -> str:

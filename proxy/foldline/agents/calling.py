@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 
 from foldline.errors import CallerError, malformed
 from foldline.owners import Scope
-from foldline.settings import wildcard
 from foldline.upstream.calls import Sender
+from foldline.values import wildcard
 
 Name = Annotated[str, Meta(pattern=r"\S", max_length=256)]
 AgentId = Annotated[Name, Meta(description="A name for the agent, the same in all its calls.")]

@@ -17,12 +17,13 @@ from foldline.agents.approvals import HELD_SPACE, Approvals, status_of
 from foldline.agents.declining import Decliner
 from foldline.agents.records import HELD_MS, Approval, HeldReply, new_id
 from foldline.errors import PendingError, RequestError, StoreError, TakenError, UpstreamError
-from foldline.settings import ApprovalsSettings, wildcard
+from foldline.settings import ApprovalsSettings
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write, now_ms
 from foldline.turn.charging import Cashier
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.turn import Turn
 from foldline.upstream.calls import ReadResponse, Response, broken_off, read_all
+from foldline.values import wildcard
 from foldline.wire import sse
 from foldline.wire.dialect import Dialect, Held, Reply
 from foldline.wire.jsontext import JsonError, dumps, loads

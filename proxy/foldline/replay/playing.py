@@ -13,10 +13,11 @@ from foldline.replay import measures
 from foldline.replay.bill import Bill
 from foldline.replay.recordings import Recording
 from foldline.replay.stand_in import StandIn
-from foldline.settings import LITELLM, Settings
+from foldline.settings import Settings
 from foldline.store.interface import Key
 from foldline.turn.turn import Ask
 from foldline.upstream.calls import Headers
+from foldline.values import LITELLM
 from foldline.wire.chat import Chat
 from foldline.wire.jsontext import Json, dumps, join_fields
 

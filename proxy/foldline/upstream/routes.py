@@ -6,16 +6,8 @@ from dataclasses import dataclass, field
 
 from yarl import URL
 
-from foldline.settings import (
-    KEY_HEADERS,
-    LITELLM,
-    LitellmSettings,
-    ModelSettings,
-    PriceSettings,
-    Settings,
-    is_loopback,
-    wildcard,
-)
+from foldline.settings import KEY_HEADERS, LitellmSettings, ModelSettings, PriceSettings, Settings
+from foldline.values import LITELLM, is_loopback, wildcard
 
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 

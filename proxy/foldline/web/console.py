@@ -11,10 +11,11 @@ from xxhash import xxh3_64_hexdigest
 from foldline import __version__
 from foldline.errors import RequestError
 from foldline.owners import Owners
-from foldline.settings import Settings, is_loopback
+from foldline.settings import Settings
 from foldline.upstream.calls import Sender, read_all
 from foldline.upstream.direct import DirectClient
 from foldline.upstream.routes import Routes
+from foldline.values import is_loopback
 from foldline.web.callers import acting
 from foldline.web.exchange import Exchange
 from foldline.web.models import not_found

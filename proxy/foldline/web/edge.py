@@ -10,7 +10,8 @@ from yarl import URL
 from foldline import log
 from foldline.errors import CallerError, RequestError
 from foldline.metrics import Metrics
-from foldline.settings import Settings, is_loopback
+from foldline.settings import Settings
+from foldline.values import is_loopback
 from foldline.web.exchange import Exchange, Intake
 from foldline.wire.dialect import Dialect
 

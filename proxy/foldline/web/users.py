@@ -16,8 +16,9 @@ from foldline.memory.users import (
     read_line,
     row_of,
 )
-from foldline.settings import Settings, is_loopback
+from foldline.settings import Settings
 from foldline.tasks import off_loop
+from foldline.values import is_loopback
 from foldline.web.api import Deleted
 from foldline.web.asking import UNFILLED, text_header
 from foldline.web.operations import Call, Document, Listing, Operation, listing
