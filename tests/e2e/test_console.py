@@ -96,6 +96,8 @@ async def test_a_conversation_shows_its_folds_masks_and_recall_and_can_be_amende
     await shows(past, "what is above has left the prompt")
     await press(page, "#1")
     await expect(past.locator("mark").first).to_have_text("My locker code is ZX-48213.")
+    await press(page, "Show later messages")
+    await shows(past, "#45 ")
     await press(page, "Pin message 1")
     await expect(prompt.locator(".badge", has_text="pinned")).to_have_count(1)
     await press(page, "Correct")
@@ -108,6 +110,10 @@ async def test_a_conversation_shows_its_folds_masks_and_recall_and_can_be_amende
         await press(page, "Export")
     assert json.loads((await (await downloading.value).path()).read_text())["id"] == "c"
     await press(page, "Delete")
+    await page.go_back()
+    await expect(page.get_by_role("dialog")).to_have_count(0)
+    await page.go_forward()
+    await press(page, "Delete")
     await press(page, "Delete")
     await page.get_by_role("link", name="tools").click()
     await expect(page.locator(".badge", has_text="masked")).to_have_count(2)
@@ -117,14 +123,14 @@ async def test_a_conversation_shows_its_folds_masks_and_recall_and_can_be_amende
 async def test_a_branch_can_be_read_and_made_the_head(serve, page, model):
     proxy = await serve()
     for text in ("Tea", "Coffee"):
-        await proxy.say(*chat(1), user(text))
+        await proxy.say(*chat(1), user(text), id="..")
     await open_at(page, proxy, key="k")
-    await page.get_by_role("link", name="c", exact=True).click()
+    await page.get_by_role("link", name="..", exact=True).click()
     await page.get_by_label("Branch").select_option(label="Branch 1, 4 messages, apart from #3")
     await shows(page, "Tea")
     await press(page, "Switch to this branch")
     await shows(page.locator(".pane").nth(1), "Tea")
-    await proxy.say(user("More."))
+    await proxy.say(user("More."), id="..")
     assert "Tea" in model.last.text and "Coffee" not in model.last.text
 
 

@@ -56,13 +56,14 @@ async def serve_file(exchange: Exchange) -> None:
 
 
 class Me(Struct):
-    """`lists` is false for a key that reaches only the conversations whose ids it gives."""
+    """A key that `lists` reaches more than the conversations that it names. A `limited` one has `tools`."""
 
     owner: str
     admin: bool
     write: bool
     approve: bool
     lists: bool
+    limited: bool
     teams: list[str]
     facts: bool
     version: str
@@ -83,7 +84,15 @@ class ConsoleApi:
         lists = caller.is_admin or bool(caller.team) or is_loopback(settings.host)
         facts = any(map(settings.keeps_facts, (caller.owner, *teams)))
         return Me(
-            caller.owner, caller.is_admin, caller.scope.write, caller.scope.approve, lists, teams, facts, __version__
+            caller.owner,
+            caller.is_admin,
+            caller.scope.write,
+            caller.scope.approve,
+            lists,
+            caller.scope.tools is not None,
+            teams,
+            facts,
+            __version__,
         )
 
     async def _models(self, call: Call) -> Listing[str]:

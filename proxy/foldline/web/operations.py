@@ -59,7 +59,7 @@ class Call:
         value = self.http.match_info.get(name, self.http.query.get(name))
         if value and value.encode(errors="replace").decode() != value:
             raise malformed(name, "must be percent-encoded UTF-8")
-        return value
+        return value[1:] if value in ("\0.", "\0..") else value  # Clients cannot put those ids in a path.
 
     def number(self, name: str, usual: int = 0, least: int = 0) -> int:
         text = self.text(name)

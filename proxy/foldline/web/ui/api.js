@@ -9,8 +9,11 @@ export const session = {
 const query = (values = {}) => String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
 export const link = (page, values) => `#/${page}${query(values) && "?"}${query(values)}`;
 
+// A browser would read the ids "." and ".." as steps in the path, even percent-encoded.
+const segment = (id) => encodeURIComponent(/^\.\.?$/.test(id) ? `\0${id}` : id);
+
 /** A path under /api, with each inserted value percent-encoded. */
-export const at = (parts, ...values) => `api${String.raw(parts, ...values.map(encodeURIComponent))}`;
+export const at = (parts, ...values) => `api${String.raw(parts, ...values.map(segment))}`;
 
 export async function send(path, { method = "GET", params, body, headers, signal } = {}) {
   const key = session.key ? { Authorization: `Bearer ${session.key}` } : {};
@@ -23,6 +26,7 @@ export async function send(path, { method = "GET", params, body, headers, signal
     throw error.name === "AbortError" ? error : new Error("Foldline cannot be reached. Check that it is running.");
   }
   if (response.ok) return response;
+  if (response.status === 401 && path !== "api/me") dispatchEvent(new Event("refused"));
   const problem = (await response.json().catch(() => null))?.error;
   const error = new Error(problem?.message ?? `The server answered ${response.status}.`);
   throw Object.assign(error, { status: response.status });

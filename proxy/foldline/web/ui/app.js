@@ -36,6 +36,7 @@ function frame() {
   const { me } = session;
   const tab = ([name, [label, path]]) => h("a", { href: link(name), "data-page": name },
     svg("svg", { viewBox: "0 0 20 20", "aria-hidden": "true" }, svg("path", { d: path })), label, h("b.count"));
+  const isOffered = ([name]) => me.limited ? name === "approvals" : name !== "keys" || me.admin;
   const nextTheme = (node) => {
     node.textContent = setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
   };
@@ -48,7 +49,7 @@ function frame() {
     button("Skip to the page", () => main.querySelector("h1")?.focus(), "skip"),
     h("aside",
       h("a.brand", { href: link("conversations") }, h("img", { src: "ui/icon.svg", alt: "" }), "Foldline"),
-      h("nav", { "aria-label": "Pages" }, Object.entries(PAGES).filter(([name]) => name !== "keys" || me.admin).map(tab)),
+      h("nav", { "aria-label": "Pages" }, Object.entries(PAGES).filter(isOffered).map(tab)),
       h("footer", h("span.muted", { title: me.owner }, `Signed in as ${ownerName(me.owner)}`),
         button(`Theme: ${document.documentElement.dataset.theme}`, nextTheme, "quiet"), button("Sign out", signOut, "quiet"))),
     main));
@@ -64,6 +65,7 @@ async function countPending() {
 
 async function route(isNew = true) {
   leaving?.abort();
+  if (isNew) document.querySelectorAll("dialog").forEach((dialog) => dialog.close()); // Each speaks of the page left.
   const { signal } = (leaving = new AbortController());
   if (location.hash.startsWith("#key=")) {
     [session.key, session.me] = [decodeURIComponent(location.hash.slice(5)), null];
@@ -73,15 +75,20 @@ async function route(isNew = true) {
     try {
       if (session.key === null) return fill(root, signIn(route)).querySelector("input").focus();
       session.me = await get(at`/me`);
+      if (session.me.limited && !session.me.approve) {
+        session.me = null;
+        return fill(root, signIn(route, "That key is limited to some tools. Use one that is not."));
+      }
     } catch (error) {
       return fill(root, signIn(route, error.status === 401 ? "That key is not known here." : error.message));
     }
     frame();
   }
   const [, asked, search] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
-  const name = Object.hasOwn(PAGES, asked) ? asked : "conversations";
+  const name = session.me.limited ? "approvals" : Object.hasOwn(PAGES, asked) ? asked : "conversations";
   const [label, , page] = PAGES[name];
   document.title = `${label} · Foldline`;
+  root.querySelector('[data-page="chat"]').href = sessionStorage.getItem("chat") ?? link("chat");
   for (const tab of root.querySelectorAll("nav a")) tab.ariaCurrent = tab.dataset.page === name ? "page" : null;
   root.querySelector("nav [aria-current]")?.scrollIntoView({ inline: "nearest", block: "nearest" });
   main.ariaBusy = "true";
@@ -103,6 +110,11 @@ async function route(isNew = true) {
 
 setTheme(localStorage.getItem("theme") ?? "auto");
 addEventListener("hashchange", route);
+addEventListener("refused", () => get(at`/me`).catch((error) => { // By the upstream, or because the key was revoked?
+  if (error.status !== 401) return;
+  session.me = null;
+  route();
+}));
 addEventListener("keydown", (event) => {
   const search = event.key === "/" && !event.target.matches("input, textarea, select") && root.querySelector(".search");
   if (!search) return;

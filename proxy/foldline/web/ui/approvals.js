@@ -39,13 +39,20 @@ export async function approvals({ me, signal, redraw }) {
 
   // The oldest stay on top, so that a new one never moves a button under the pointer.
   const ids = (page) => String(page.data.map((row) => row.id));
+  const problem = h("p.problem", { role: "alert" });
   const timer = setInterval(async () => {
-    const now = !document.hidden && !document.querySelector("dialog") && await load().catch(() => null);
-    if (now && ids(now) !== ids(pending)) redraw();
+    if (document.hidden || document.querySelector("dialog")) return;
+    try {
+      if (ids(await load()) !== ids(pending)) redraw();
+      problem.textContent = "";
+    } catch (error) {
+      problem.textContent = `This list may be out of date. ${error.message}`;
+    }
   }, POLL_MS);
   signal.aborted ? clearInterval(timer) : signal.addEventListener("abort", () => clearInterval(timer));
   return [
     heading("Approvals", "Tool calls, requests and pause points that wait for a person."),
+    problem,
     pending.data.length ? pending.data.toReversed().map(card) : empty("Nothing awaits approval",
       h("p", "To hold a tool's calls for a decision, name it in the settings."), h("pre", 'approvals: {tools: [refund, "delete_*"]}')),
     pending.has_more && h("p.muted", "More are waiting, and will show as these are decided."),

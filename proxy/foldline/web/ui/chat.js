@@ -8,6 +8,7 @@ import { earlier, said, toEnd } from "./lines.js";
 const SETTLE_MS = 400; // A reply that was cut short is stored just after its request ends.
 const settled = () => new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
 const stored = (name) => sessionStorage.getItem(name) ?? "";
+const asHeader = (text) => String.fromCharCode(...new TextEncoder().encode(text)); // A header holds bytes.
 const plain = (role, text) => ({ role, text, calls: [], attachments: [] });
 const bubble = (line) => h(`div.bubble.${line.role}`, said(line), line.interrupted && badge("stopped"));
 
@@ -24,7 +25,7 @@ async function* events(response) {
 /** Streams a reply into `node`, drawing at most once a frame. */
 async function relay(response, node, log) {
   const reply = plain("assistant", "");
-  let frame;
+  let frame, isCutOff;
   const draw = () => {
     const follows = log.scrollHeight - log.scrollTop - log.clientHeight < 80;
     frame = null;
@@ -35,8 +36,10 @@ async function relay(response, node, log) {
     if (event.error) throw new Error(event.error.message ?? "The reply broke off.");
     const text = event.choices?.[0]?.delta?.content;
     if (typeof text === "string") reply.text += text;
+    isCutOff ||= event.choices?.[0]?.finish_reason === "length";
     frame ??= requestAnimationFrame(draw);
   }
+  return isCutOff;
 }
 
 async function askForKey() {
@@ -67,6 +70,8 @@ export async function chat({ params, me, signal, redraw, onShown }) {
   const models = h("datalist", { id: "models" });
   const model = h("input", { list: "models", placeholder: "Model", "aria-label": "Model", required: true, form: "composer",
     value: row?.model || localStorage.getItem("model"), oninput: () => localStorage.setItem("model", model.value) });
+  const user = h("input.user", { placeholder: "User, if any", "aria-label": "User", value: row?.user, disabled: !!row?.user });
+  sessionStorage.setItem("chat", row ? location.hash : link("chat"));
   send(at`/models`, { headers: admins(), signal }).then((response) => response.json()).then(({ data }) => {
     fill(models, data.map((value) => h("option", { value })));
     if (!model.value && data.length) model.value = data[0];
@@ -92,22 +97,22 @@ export async function chat({ params, me, signal, redraw, onShown }) {
     log.querySelector(".empty")?.remove();
     log.append(mine, reply);
     toEnd(log);
-    // A header holds bytes, so the id goes as its UTF-8.
-    const named = String.fromCharCode(...new TextEncoder().encode(id));
-    const headers = { ...admins(), "X-Conversation-Id": named, "X-Foldline-History": "new" };
+    const headers = { ...admins(), "X-Conversation-Id": asHeader(id), "X-Foldline-History": "new" };
+    if (user.value.trim()) headers["X-User-Id"] = asHeader(user.value.trim());
     const body = { model: model.value.trim(), stream: true, messages: [{ role: "user", content: text }] };
     try {
       const response = await send("v1/chat/completions", { method: "POST", body, headers, signal: AbortSignal.any([signal, stopping.signal]) });
       const [prompt, history] = ["Prompt", "History"].map((name) => count(response.headers.get(`X-Foldline-${name}-Tokens`)));
       status.textContent = `${prompt} tokens sent, of ${history} in the history`;
-      await relay(response, reply, log);
+      if (await relay(response, reply, log)) status.textContent += ". The reply was cut off at its limit.";
     } catch (error) {
       const isKept = error.name === "AbortError" && reply.textContent;
       const advice = error.status === 401 && me.admin ? " Give a key under “Provider key”." : "";
       if (error.name !== "AbortError") problem.textContent = error.message + advice;
       if (!isKept) {
         [mine, reply].forEach((node) => node.remove());
-        input.value ||= text;
+        input.value = [text, input.value].filter(Boolean).join("\n\n");
+        sessionStorage.setItem(draftName, input.value);
         return;
       }
       await settled();
@@ -139,7 +144,7 @@ export async function chat({ params, me, signal, redraw, onShown }) {
   const startNew = () => location.hash === link("chat") ? redraw() : (location.hash = link("chat"));
   const reset = async () => await ask({
     title: "Reset this conversation?",
-    body: h("p", "Its history is deleted for good, and the next message starts afresh."),
+    body: h("p", `The history of “${id}” is deleted for good, and the next message starts afresh.`),
     verb: "Reset",
     danger: true,
     action: () => remove(path, { owner }),
@@ -156,7 +161,7 @@ export async function chat({ params, me, signal, redraw, onShown }) {
     input.focus();
   });
   return h("div.chat",
-    heading("Chat", null, picker, model, models, me.admin && button("Provider key", async () => await askForKey() && redraw()),
+    heading("Chat", null, picker, model, models, user, me.admin && button("Provider key", async () => await askForKey() && redraw()),
       row && [button("New", startNew), button("Reset", reset, "risky")]),
     h("section.card.pane", log, h("footer", problem, form, h("div.row.apart", status, inspect))));
 }

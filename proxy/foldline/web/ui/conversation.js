@@ -1,6 +1,6 @@
 // One conversation: its whole history beside its prompt.
 
-import { at, get, link, post, put, remove, send } from "./api.js";
+import { at, get, link, put, remember, remove, send } from "./api.js";
 import { chart } from "./chart.js";
 import { ask, button, download, field, fill, h, heading, paged, searchBox, select, stat, toast } from "./dom.js";
 import { compact, count, ownerName, plural } from "./format.js";
@@ -45,8 +45,19 @@ function historyPane({ path, scope, page, outline, mayPin, redraw }) {
     holder.turn = null;
     fill(holder, earlier(shown, load, draw), shown.data.map(draw),
       !shown.data.length && h("p.muted", "No turn has been taken yet."),
-      !isLatest && button("Go to the latest", () => toEnd(showPage(page, true)), "quiet.earlier"));
+      !isLatest && later(shown.data.at(-1).number));
     return holder;
+  }
+  function later(last) {
+    const more = async () => {
+      const lines = (await load(last + PAGE + 1)).data.filter((line) => line.number > last);
+      row.before(...lines.flatMap(draw).filter(Boolean));
+      last += PAGE;
+      if (last >= page.data.at(-1).number) row.remove();
+    };
+    const latest = button("Go to the latest", () => toEnd(showPage(page, true)), "quiet");
+    const row = h("div.row.centre", button("Show later messages", more, "quiet"), latest);
+    return row;
   }
   async function show(number) {
     const find = () => holder.querySelector(`[data-number="${number}"]`);
@@ -81,7 +92,7 @@ export async function conversation({ params, me, redraw, onShown }) {
   const prompt = outline instanceof Error ? null : outline;
   const go = (more) => { location.hash = link("conversations", { id, owner, ...more }); };
   const redrawAt = (number) => {
-    history.replaceState(null, "", link("conversations", { id, owner, at: number }));
+    remember("conversations", { id, owner, at: number });
     return redraw();
   };
   const past = historyPane({ path, scope, page, outline: prompt, mayPin: me.write && !params.branch, redraw: redrawAt });
@@ -92,16 +103,20 @@ export async function conversation({ params, me, redraw, onShown }) {
     verb: "Save",
     action: ({ text }) => put(`${path}/summary`, { owner }, { text, covers: prompt.summarised }),
   }) && redraw();
-  const compactNow = async () => {
+  const compactWith = ({ model }) => {
     const headers = me.admin ? { "X-Foldline-Upstream-Key": sessionStorage.getItem("upstream key") ?? "" } : {};
-    await send(`${path}/compact`, { method: "POST", params: { owner }, headers });
+    return send(`${path}/compact`, { method: "POST", params: { owner, model }, headers });
+  };
+  const compactNow = async () => {
+    const body = field("Model", h("input", { name: "model" }), "It writes the summary, unless the settings name one.");
+    if (!await (details.model ? compactWith({}) : ask({ title: "Compact now", body, verb: "Compact", action: compactWith }))) return;
     toast("Compacted.");
     await redraw();
   };
   const exportIt = async () => download(`${id}.jsonl`, await (await send(`${path}/export`, { params: { owner } })).blob());
   const deleteIt = async () => await ask({
     title: "Delete this conversation?",
-    body: h("p", "Its messages, branches and summaries go for good."),
+    body: h("p", `The messages, branches and summaries of “${id}” go for good.`),
     verb: "Delete",
     danger: true,
     action: () => remove(path, { owner }),
@@ -124,6 +139,7 @@ export async function conversation({ params, me, redraw, onShown }) {
     toEnd(past.holder);
     if (!prompt?.summary && !prompt?.excerpts) toEnd(parts);
     if (params.at <= details.messages) past.show(params.at * 1);
+    remember("conversations", { id, ...scope });
   });
 
   const about = [ownerName(details.owner), details.user, details.model, `${details.api} API`].filter(Boolean).join(" · ");
@@ -135,7 +151,7 @@ export async function conversation({ params, me, redraw, onShown }) {
       me.write && prompt && button("Compact now", compactNow), button("Export", exportIt), me.write && button("Delete", deleteIt, "risky")),
     h("div.overview",
       prompt && h("div.card.stats",
-        stat("History", count(prompt.history_tokens), `tokens in ${plural(details.messages, "message")}`),
+        stat("History", count(prompt.history_tokens), `model tokens, in ${plural(details.messages, "message")}`),
         stat("Prompt", count(prompt.tokens), `${share || "under 1"}% of that, ${COMPACTIONS[prompt.compaction]}`),
         stat("Budget", prompt.budget ? count(prompt.budget) : "None", prompt.budget ? "tokens" : "no window is known"),
         stat("Folded", count(prompt.folded), prompt.masked.length ? `messages, and ${count(prompt.masked.length)} masked` : "messages")),

@@ -27,7 +27,7 @@ export async function conversations({ params, me }) {
   ].filter(Boolean);
   const list = h("div");
   function search(q) {
-    const none = () => q ? empty("Nothing matches", h("p", "Try part of an id, a user, a model or a first message.")) : firstSteps(me);
+    const none = () => q ? empty("Nothing matches", h("p", "Try part of an id, a user, a model or a first message. A conversation is listed once its first turn has been answered.")) : firstSteps(me);
     return paged(list, (offset) => get(at`/conversations`, { q, offset, limit: 50 }), (rows) => rows.length ? table(columns, rows) : none());
   }
   const onSearch = (q) => {

@@ -29,7 +29,11 @@ export function said(line, recalled = []) {
 /** `whole` fetches a clipped message in full. */
 export function message(line, options = {}) {
   const { recalled = [], masked = line.masked, folded, action, whole } = options;
-  const showAll = async () => node.replaceWith(message(await whole(line.number), options));
+  const showAll = async () => {
+    const full = message(await whole(line.number), options);
+    node.replaceWith(full);
+    full.focus({ preventScroll: true });
+  };
   const node = h(`article.message.${line.role}.${folded ? "folded" : ""}`, { "data-number": line.number, tabindex: -1 },
     h("header", h("b", line.role), h("span.muted", `#${line.number} · ${count(line.tokens)} tokens · `, when(line.created_at)),
       line.pinned && badge("pinned", "accent"), masked && badge("masked", "warn"),

@@ -5,10 +5,11 @@ import { h } from "./dom.js";
 const INLINE = new RegExp([
   /\\(?<escaped>[^\w\s])/,
   /(?<ticks>`{1,3})(?<code>[^`].{0,2000}?)\k<ticks>/,
-  /(?<image>!)?\[(?<label>[^\]\n]{0,500})\]\((?<url>[^\s)]{1,2000})(?: "[^"]{0,200}")?\)/,
+  /(?<image>!)?\[(?<label>[^\]\n]{0,500})\]\((?<url>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"]{0,200}")?\)/,
   /\*\*(?<strong>\S.{0,1000}?)\*\*(?!\*)/,
   /~~(?<del>\S.{0,1000}?)~~/,
   /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_](?:.{0,1000}?\S)??)\k<mark>(?!\w)/,
+  /<(?<angled>https?:[^\s<>]{1,2000})>/,
   /(?<bare>https?:\/\/[^\s<>]{0,2000}[^\s<>.,;:!?)"'])/,
 ].map((part) => part.source).join("|"), "g");
 const FENCE = /^ {0,3}(`{3,}|~{3,})/;
@@ -27,7 +28,7 @@ function inline(text, depth = 0) {
   const nodes = [];
   let end = 0;
   for (const found of text.matchAll(INLINE)) {
-    const { escaped, code, image, label, url, bare } = found.groups;
+    const { escaped, code, image, label, url, angled, bare = angled } = found.groups;
     const style = ["strong", "del", "em"].find((name) => found.groups[name]);
     nodes.push(text.slice(end, found.index));
     if (url) nodes.push(linked(url, image ? `[image: ${label || url}]` : inline(label || url, depth + 1)));
@@ -48,8 +49,9 @@ function blocks(lines, depth) {
     return lines.slice(start, at);
   };
   const isTable = () => lines[at].includes("|") && DIVIDER.test(lines[at + 1] ?? "");
-  const row = (tag) => (line) =>
-    h("tr", line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => h(tag, inline(cell.trim()))));
+  const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
+  const side = (dashes = "") => dashes.endsWith(":") ? (dashes.startsWith(":") ? "middle" : "right") : "";
+  const row = (tag, divider) => (line) => h("tr", cells(line).map((cell, index) => h(`${tag}.${side(divider[index])}`, inline(cell))));
 
   function list([, indent, marker]) {
     const isNumbered = marker.length > 1;
@@ -82,9 +84,10 @@ function blocks(lines, depth) {
     } else if ((found = ITEM.exec(line))) {
       nodes.push(list(found));
     } else if (isTable()) {
+      const divider = cells(lines[at + 1]);
       at += 2;
-      const body = takeWhile((each) => each.includes("|")).map(row("td"));
-      nodes.push(h("div.wide", h("table", h("thead", row("th")(line)), h("tbody", body))));
+      const body = takeWhile((each) => each.includes("|")).map(row("td", divider));
+      nodes.push(h("div.wide", h("table", h("thead", row("th", divider)(line)), h("tbody", body))));
     } else {
       at += 1;
       const rest = takeWhile((each) => each.trim() && !isTable() && ![FENCE, HEADING, RULE, ITEM, /^>/].some((it) => it.test(each)));

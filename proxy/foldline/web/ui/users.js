@@ -23,7 +23,7 @@ async function facts({ params: { user, owner }, me, redraw }) {
   });
   const erase = async () => await ask({
     title: "Erase this user?",
-    body: h("p", "All their facts and all their conversations go for good."),
+    body: h("p", `All the facts and conversations of “${user}” go for good.`),
     verb: "Erase",
     danger: true,
     action: () => remove(at`/users/${user}`, { owner }),
