@@ -25,6 +25,7 @@ NAMED, UNNAMED = "named", "unnamed"
 
 _WEEK_MS = 7 * 86_400_000
 _PAGE_ENTRIES = 500
+_ENTRY_WORK_BYTES = 32  # Encoding an entry takes about as long as counting this much.
 _ALIASES = 20_000
 _LONGEST_POLL_S = 0.05
 
@@ -196,7 +197,9 @@ class Conversations:
 
     async def _commit(self, conversation: Conversation, change: Change, lease: Lease | None) -> bool:
         tree, key, state = conversation.tree, conversation.key, change.state
-        entries = [records.encode(entry) for entry in change.entries]
+        entries = await off_loop(
+            len(change.entries) * _ENTRY_WORK_BYTES, lambda: [records.encode(entry) for entry in change.entries]
+        )
         write = Write(
             entries,
             records.encode(state),

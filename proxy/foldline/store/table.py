@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write
 
-_ROWS_AN_ENTRY = 200
+_ROWS_AN_ENTRY, _EDITS_AT_ONCE = 200, 1000
 _SPARE_EDITS = 200  # A log is rewritten once it holds this many more edits than twice its rows.
 _ROW_BYTES = 800  # About what Python spends on a row and its places in the indexes.
 _PAGE_ROWS = 500
@@ -123,8 +123,12 @@ class Table(Generic[R]):
         if not page.follows:
             self._start_afresh()
         if page.entries:
+            rested_at = self._edits
             for entry in page.entries:
                 self._apply(self.decoder.decode(entry))
+                if self._edits > rested_at + _EDITS_AT_ONCE:  # If we are cancelled here, a second pass ends the same.
+                    rested_at = self._edits
+                    await asyncio.sleep(0)
             self._bytes += sum(map(len, page.entries))
             self._cursor, self.epoch = page.cursor, _decode_heading(page.state).epoch
             self.on_resize()
@@ -133,11 +137,12 @@ class Table(Generic[R]):
         drops, restarts = set(edit.drops), scrub or self._edits > 2 * len(self.rows) + _SPARE_EDITS
         count = len(self.rows) - sum(row_id in self.rows for row_id in drops)
         count += len({row.id for row in edit.puts if row.id not in self.rows or row.id in drops})
-        pieces = [edit]
+        rows, gone = edit.puts, edit.drops
         if restarts:
             kept = {row_id: row for row_id, row in self.rows.items() if row_id not in drops}
-            rows = list((kept | {row.id: row for row in edit.puts}).values())
-            pieces = [Edit(rows[at : at + _ROWS_AN_ENTRY]) for at in range(0, len(rows) or 1, _ROWS_AN_ENTRY)]
+            rows, gone = list((kept | {row.id: row for row in edit.puts}).values()), ()
+        starts = range(0, len(rows) or 1, _ROWS_AN_ENTRY)
+        pieces = [Edit(rows[at : at + _ROWS_AN_ENTRY], () if at else gone) for at in starts]
         epoch, entries = self.epoch or os.urandom(8), list(map(_encode, pieces))
         write = Write(entries, _encode(Heading(epoch, count)), ttl_ms=self.ttl_ms, restarts=restarts)
         if await self._store.commit(self.key, self._cursor, write) is not Outcome.DONE:
