@@ -32,6 +32,12 @@ teams:  # A team's conversations outlive its keys: add the new key, then remove 
     cap: {usd: 50, per: month}
     user_cap: {usd: 1, per: day}  # Its requests must then carry X-User-Id.
   - name: research
-    keys: ["${RESEARCH_KEY}"]
+    keys:
+      - ${RESEARCH_KEY}
+      - {key: "${REVIEWER_KEY}", name: reviewer, write: false, approve: true}
+    facts: true  # Remember what each X-User-Id says about themselves.
+
+approvals:  # A person decides before these calls reach the client.
+  tools: [refund, "delete_*"]
 
 allowed_origins: [https://support.example.com]

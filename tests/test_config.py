@@ -94,6 +94,7 @@ def test_the_examples_load(example, monkeypatch):
         "FOLDLINE_ADMIN_KEY",
         "SUPPORT_KEY",
         "RESEARCH_KEY",
+        "REVIEWER_KEY",
     ):
         monkeypatch.setenv(name, name.lower())
     assert load(example).model_fields_set - {"admin_key"}

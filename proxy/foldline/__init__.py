@@ -5,7 +5,9 @@ A package imports only those below it:
     cli       the commands
     replay    recorded conversations, played against a stand-in model
     app       the one place that wires parts together
-    web       HTTP: who is calling, the model endpoints, /api
+    web       HTTP: who is calling, the model endpoints, /api, /mcp, the console
+    agents    tasks, mail, handoffs and approvals
+    memory    context providers and user facts
     turn      the pipeline: load, fit, forward, save
     context   tokens, the plan of a prompt, summaries, recall
     history   the conversation tree, and reading a request against it

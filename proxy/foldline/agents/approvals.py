@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -108,16 +107,8 @@ class Approvals:
         self._tables, self._background, self._webhook = tables, background, webhook
 
     async def open(self, owner: str, approvals: list[Approval]) -> None:
-        docket = self._tables.at(Docket, owner)
-
-        def decide() -> Edit[Approval]:
-            over = max(len(docket.rows) + len(approvals) - _KEPT, 0)
-            drops = list(islice((each.id for each in docket.rows.values() if status_of(each) != "pending"), over))
-            if len(drops) < over:
-                raise RateError(f"{_KEPT:,} approvals are pending. Decide some first.", 60)
-            return Edit(approvals, drops)
-
-        await docket.change(decide)
+        full = RateError(f"{_KEPT:,} approvals are pending. Decide some first.", 60)
+        await self._tables.at(Docket, owner).add_within(_KEPT, approvals, lambda row: status_of(row) != "pending", full)
 
     def announce(self, owner: str, approval: Approval) -> None:
         log.info("approval_pending", owner=owner, approval=approval.id, kind=approval.kind)
@@ -199,10 +190,9 @@ class Approvals:
 
     async def erase_user(self, owner: str, user: str) -> None:
         docket = await self._tables.fresh(Docket, owner)
-        theirs = [row for row in docket.rows.values() if row.user == user]
-        for held in {row.held for row in theirs if row.held}:
+        for held in {row.held for row in docket.rows.values() if row.user == user and row.held}:
             await self._tables.store.delete(Key(HELD_SPACE, owner, held))
-        await docket.change(lambda: Edit(drops=[row.id for row in theirs]) if theirs else None, scrub=True)
+        await docket.scrub(lambda row: row.user == user)
 
 
 def _task_id_in(approval_id: str) -> str:

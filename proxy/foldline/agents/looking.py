@@ -101,7 +101,7 @@ class LookingTools:
             raise malformed("number", f"must be at most {path.end}, the number of messages")
         for node in path.nodes[given.number - 1 : given.number - 1 + given.count]:
             view = await off_loop(len(node.message.raw) // 8, partial(DIALECTS[tree.state.api].view, node.message.raw))
-            said = "\n".join(filter(None, [view.said, *(f"[{attachment.kind}]" for attachment in view.attachments)]))
+            said = view.shown
             text, stop = said[start : start + spare], start + spare
             rows.append(
                 Original(node.position + 1, view.role, text, stop if stop < len(said) else None, moment(node.at_ms))

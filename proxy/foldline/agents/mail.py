@@ -1,7 +1,6 @@
 """Mailboxes between named agents, and handing work from one to another."""
 
 from datetime import datetime
-from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -105,28 +104,12 @@ class MailTools:
 
     async def erase_user(self, owner: str, user: str) -> None:
         for key in [key async for key, _ in self._tables.listed(Mailbox, owner)]:
-            await _erase_from(self._tables.at(Mailbox, owner, key.name), user)
+            await self._tables.at(Mailbox, owner, key.name).scrub(lambda letter: letter.user == user)
 
     async def _deliver(self, owner: str, agent: str, letter: Letter) -> LetterRow:
-        mailbox = self._tables.at(Mailbox, owner, agent)
-
-        def decide() -> Edit[Letter]:
-            over = max(len(mailbox.rows) + 1 - _KEPT, 0)
-            drops = list(islice((each.id for each in mailbox.rows.values() if each.read), over))
-            if len(drops) < over:
-                raise RateError(f"This to_agent has {_KEPT:,} unread messages. Wait until it reads some.", 10)
-            return Edit([letter], drops)
-
-        await mailbox.change(decide)
+        full = RateError(f"This to_agent has {_KEPT:,} unread messages. Wait until it reads some.", 10)
+        await self._tables.at(Mailbox, owner, agent).add_within(_KEPT, [letter], lambda each: each.read, full)
         return _row(letter, agent)
-
-
-async def _erase_from(mailbox: Mailbox, user: str) -> None:
-    def decide() -> Edit[Letter] | None:
-        theirs = [letter.id for letter in mailbox.rows.values() if letter.user == user]
-        return Edit(drops=theirs) if theirs else None
-
-    await mailbox.change(decide, scrub=True)
 
 
 def _row(letter: Letter, agent: str) -> LetterRow:

@@ -1,9 +1,7 @@
 """`foldline approvals`. These work on the store itself, and a waiting request sees a decision within a second."""
 
-import asyncio
 import getpass
 import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,29 +9,16 @@ import typer
 from typer import Argument, Option
 
 from foldline.cli import options
+from foldline.cli.running import on_store
 from foldline.cli.spending import Team
 
 if TYPE_CHECKING:
-    from foldline.agents.approvals import Approvals
+    from foldline.cli.curating import Curator
 
 app = typer.Typer(no_args_is_help=True, help="List, approve and reject what waits for a person.")
 
 Id = Annotated[str, Argument(metavar="ID")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why. The model is told the reason for a rejection.")]
-
-
-def _run(config: Path | None, store_url: str | None, work: Callable[["Approvals"], Awaitable[None]]) -> None:
-    from foldline.agents.approvals import Approvals
-    from foldline.config import load
-    from foldline.store import opened
-    from foldline.store.table import Tables
-    from foldline.tasks import Background
-
-    async def run() -> None:
-        async with opened(settings := load(config, store=store_url), creates=False) as store:
-            await work(Approvals(Tables(store, settings.cache_mb * 2**20), Background(), None))
-
-    asyncio.run(run())
 
 
 @app.command("list")
@@ -48,11 +33,11 @@ def list_(
     from foldline.agents.approvals import row_of
     from foldline.cli import printing
 
-    async def work(approvals: "Approvals") -> None:
-        found = await approvals.listed(team, None if everything else "pending", None)
+    async def work(curator: "Curator") -> None:
+        found = await curator.approvals.listed(team, None if everything else "pending", None)
         printing.approvals([row_of(*pair) for pair in found], as_json)
 
-    _run(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command()
@@ -71,11 +56,11 @@ def _decide(approval_id: str, approved: bool, reason: str, config: Path | None, 
     from foldline.agents.records import Decision
     from foldline.store.interface import now_ms
 
-    async def work(approvals: "Approvals") -> None:
+    async def work(curator: "Curator") -> None:
         by = f"{getpass.getuser()} (command line)"
-        row = await approvals.decide(
+        row = await curator.approvals.decide(
             None, approval_id, Decision("approved" if approved else "rejected", reason, by, now_ms())
         )
         print(f"{row.status.capitalize()}.", file=sys.stderr)
 
-    _run(config, store, work)
+    on_store(config, store, work)

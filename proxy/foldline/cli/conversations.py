@@ -1,8 +1,6 @@
 """`foldline conversations`. These work on the store itself, whether or not a server is running."""
 
-import asyncio
 import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from foldline.cli import options
+from foldline.cli.running import on_store
 from foldline.errors import SetupError
 
 if TYPE_CHECKING:
@@ -23,19 +22,6 @@ Owner = Annotated[
 ]
 Key = Annotated[str | None, Option("--key", metavar="KEY", help="The owner's API key, in place of --owner.")]
 File = Annotated[Path, Argument(metavar="FILE", help="JSON Lines, which may be gzipped; - is standard input.")]
-
-
-def with_curator(
-    config: Path | None, store: str | None, work: Callable[["Curator"], Awaitable[None]], creates: bool = False
-) -> None:
-    from foldline.cli.curating import curator_for
-    from foldline.config import load
-
-    async def run() -> None:
-        async with curator_for(load(config, store=store), creates) as curator:
-            await work(curator)
-
-    asyncio.run(run())
 
 
 def _say(text: str) -> None:
@@ -57,7 +43,7 @@ def list_(
     async def work(curator: "Curator") -> None:
         printing.overviews(await curator.overviews(curator.owner(owner, key), limit), as_json)
 
-    with_curator(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command()
@@ -75,7 +61,7 @@ def show(
     async def work(curator: "Curator") -> None:
         printing.conversation(*await curator.contents(conversation_id, curator.owner(owner, key)), as_json)
 
-    with_curator(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command()
@@ -92,7 +78,7 @@ def export(
         for found in await curator.keys(ids, curator.owner(owner, key)):
             sys.stdout.buffer.write(await curator.export(found))
 
-    with_curator(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command("import")
@@ -120,7 +106,7 @@ def import_(
         if failed:
             raise SetupError(f"{failed} could not be imported.")
 
-    with_curator(config, store, work, creates=True)
+    on_store(config, store, work, creates=True)
 
 
 @app.command()
@@ -152,7 +138,7 @@ def move(
         if stayed:
             raise SetupError(f"{target} already has these ids, so they were not moved: {', '.join(map(repr, stayed))}.")
 
-    with_curator(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command()
@@ -172,4 +158,4 @@ def delete(
             raise SetupError("Give ids, or --all with --owner or --key.")
         _say(f"Deleted {await curator.delete(ids, whose)}.")
 
-    with_curator(config, store, work)
+    on_store(config, store, work)

@@ -1,11 +1,10 @@
-"""An operator's work on stored conversations, for `foldline conversations`."""
+"""An operator's work on the store, for the commands."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from foldline.agents.approvals import Approvals
 from foldline.errors import SetupError
 from foldline.history import archive, describing
 from foldline.history.conversations import NAMED, UNNAMED, Conversation, Conversations
@@ -14,8 +13,8 @@ from foldline.history.records import Change
 from foldline.memory.users import Users
 from foldline.owners import Owners
 from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings
-from foldline.store import opened
-from foldline.store.interface import Key
+from foldline.spend.keys import Keyring
+from foldline.store.interface import Key, Store
 from foldline.store.table import Tables
 from foldline.tasks import Background
 
@@ -27,10 +26,12 @@ _OWNER = re.compile(rf"{ADMIN}|{ANONYMOUS}|{KEY_OWNER_PREFIX}[0-9a-f]{{32}}")
 
 
 class Curator:
-    def __init__(self, conversations: Conversations, owners: Owners) -> None:
-        self._conversations = conversations
-        self._owners = owners
-        self.users = Users(Tables(conversations.store, _CACHE_BYTES), conversations)
+    def __init__(self, settings: Settings, store: Store) -> None:
+        background, tables = Background(), Tables(store, _CACHE_BYTES)
+        self._conversations = Conversations(store, background, settings.ttl, _CACHE_BYTES)
+        self._owners = Owners(settings)
+        self.counters, self.keyring = store.counters, Keyring(store, self._owners)
+        self.users, self.approvals = Users(tables, self._conversations), Approvals(tables, background, None)
 
     def owner(self, name: str | None, key: str | None) -> str | None:
         if name is not None and key is not None:
@@ -139,9 +140,3 @@ class Curator:
         from foldline.context.tokens import Meter
 
         return Meter()
-
-
-@asynccontextmanager
-async def curator_for(settings: Settings, creates: bool) -> AsyncIterator[Curator]:
-    async with opened(settings, creates) as store:
-        yield Curator(Conversations(store, Background(), settings.ttl, _CACHE_BYTES), Owners(settings))

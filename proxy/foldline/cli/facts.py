@@ -9,7 +9,8 @@ import typer
 from typer import Option
 
 from foldline.cli import options
-from foldline.cli.conversations import File, Key, Owner, with_curator
+from foldline.cli.conversations import File, Key, Owner
+from foldline.cli.running import on_store
 from foldline.errors import SetupError
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def export(
             if user in (None, place.name):
                 sys.stdout.buffer.writelines(map(as_line, await curator.users.lines(place.owner, place.name)))
 
-    with_curator(config, store, work)
+    on_store(config, store, work)
 
 
 @app.command("import")
@@ -61,4 +62,4 @@ def import_(
         added = [len(await curator.users.add(*place, lines)) for place, lines in by_user.items()]
         print(f"Imported {sum(added)}.", file=sys.stderr)
 
-    with_curator(config, store, work, creates=True)
+    on_store(config, store, work, creates=True)

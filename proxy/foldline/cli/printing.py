@@ -14,7 +14,6 @@ from foldline.spend.ledger import Report
 from foldline.wire.content import as_text
 from foldline.wire.dialects import DIALECTS
 from foldline.wire.jsontext import as_line
-from foldline.wire.message import View
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -47,11 +46,11 @@ def conversation(details: Details, rows: list[MessageRow], as_json: bool) -> Non
     sizes = f"{details.messages:,} messages, {details.tokens:,} tokens, {len(details.branches)} branches"
     view = DIALECTS[details.api].view
     sections = [(details.id, f"{details.owner}: {sizes}")]
-    sections += [("instructions", _words(view(message))) for message in details.instructions]
+    sections += [("instructions", view(message).shown) for message in details.instructions]
     sections += [(f"summary of 1 to {summary.covers}", summary.text) for summary in details.summaries[-1:]]
     for row in rows:
         role = view(row.message).role + (", interrupted" if row.interrupted else "")
-        sections.append((f"{row.number}. {role}", _words(view(row.message))))
+        sections.append((f"{row.number}. {role}", view(row.message).shown))
     console = Console()
     for title, text in sections:
         console.print(_plain(title), style="bold")
@@ -106,10 +105,6 @@ def _figure(value: object) -> str:
     return (
         f"{value:,.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value or "-")
     )
-
-
-def _words(view: View) -> str:
-    return "\n".join(filter(None, [view.said, *(f"[{attachment.kind}]" for attachment in view.attachments)]))
 
 
 def _plain(text: str) -> Text:

@@ -1,19 +1,16 @@
 """`foldline keys` and `foldline usage`. These work on the store itself, whether or not a server is running."""
 
-import asyncio
 import sys
-from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from foldline.cli import options
+from foldline.cli.running import on_store
 
 if TYPE_CHECKING:
-    from foldline.spend.keys import Keyring
-    from foldline.store.interface import Store
+    from foldline.cli.curating import Curator
 
 keys = typer.Typer(no_args_is_help=True, help="Create, list and revoke teams' keys.")
 
@@ -23,24 +20,6 @@ Day = Annotated[
 ]
 
 _ALL_ROWS = 1_000_000
-
-
-def _run(
-    config: Path | None,
-    store_url: str | None,
-    work: Callable[["Store", "Keyring"], Awaitable[None]],
-    creates: bool = False,
-) -> None:
-    from foldline.config import load
-    from foldline.owners import Owners
-    from foldline.spend.keys import Keyring
-    from foldline.store import opened
-
-    async def run() -> None:
-        async with opened(settings := load(config, store=store_url), creates) as store:
-            await work(store, Keyring(store, Owners(settings)))
-
-    asyncio.run(run())
 
 
 @keys.command()
@@ -58,15 +37,15 @@ def create(
 ) -> None:
     """Make a key and print it. Only its hash is kept, so it is shown this once."""
 
-    async def work(_: "Store", keyring: "Keyring") -> None:
+    async def work(curator: "Curator") -> None:
         from foldline.owners import Scope
 
         named = None if tools is None else tuple(tools.replace(",", " ").split())
-        made = await keyring.create(team, name, Scope(named, not read_only, approve))
+        made = await curator.keyring.create(team, name, Scope(named, not read_only, approve))
         print(f"Made key {made.id} for {made.team}. It is shown only this once:", file=sys.stderr)
         print(made.key)
 
-    _run(config, store, work, creates=True)
+    on_store(config, store, work, creates=True)
 
 
 @keys.command("list")
@@ -76,10 +55,10 @@ def list_(
     """List the keys that `create` made, the latest first."""
     from foldline.cli import printing
 
-    async def work(_: "Store", keyring: "Keyring") -> None:
-        printing.keys(await keyring.listed(team, 0, _ALL_ROWS), as_json)
+    async def work(curator: "Curator") -> None:
+        printing.keys(await curator.keyring.listed(team, 0, _ALL_ROWS), as_json)
 
-    _run(config, store, work)
+    on_store(config, store, work)
 
 
 @keys.command()
@@ -90,11 +69,11 @@ def revoke(
 ) -> None:
     """Revoke a key, on every replica within about a second. Its team's conversations stay."""
 
-    async def work(_: "Store", keyring: "Keyring") -> None:
-        await keyring.revoke(key_id)
+    async def work(curator: "Curator") -> None:
+        await curator.keyring.revoke(key_id)
         print("Revoked.", file=sys.stderr)
 
-    _run(config, store, work)
+    on_store(config, store, work)
 
 
 def usage(
@@ -111,14 +90,14 @@ def usage(
     from foldline.cli import printing
     from foldline.spend import ledger
 
-    async def work(opened: "Store", _: "Keyring") -> None:
+    async def work(curator: "Curator") -> None:
         groups = [group.strip() for group in by.lower().split(",")]
-        found = await ledger.report(opened.counters, team, groups, since, until)
-        if team and team not in await opened.counters.accounts():
+        found = await ledger.report(curator.counters, team, groups, since, until)
+        if team and team not in await curator.counters.accounts():
             print(f"The ledger has nothing of {team!r} on any day.", file=sys.stderr)
         if as_csv:
             sys.stdout.buffer.write(ledger.as_csv(found, groups))
         else:
             printing.usage(found, as_json)
 
-    _run(config, store, work)
+    on_store(config, store, work)

@@ -13,16 +13,15 @@ from foldline.context.errands import ErrandError, Patron
 from foldline.context.summariser import Stretch, Summariser
 from foldline.errors import StoreError
 from foldline.history.conversations import NAMED, Conversation, Conversations
-from foldline.history.lease import Lease
+from foldline.history.lease import claimed
 from foldline.history.path import Path
 from foldline.history.records import Summary
 from foldline.history.tree import Tree
-from foldline.store.interface import Cursor, Key
+from foldline.store.interface import Key
 from foldline.tasks import Background
 from foldline.wire.jsontext import JsonError
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 60
-_POLL_S = 0.1
 _UNREUSED_LIMIT = 3
 
 
@@ -103,13 +102,9 @@ class Summaries:
 
     async def _run(self, job: Job) -> bool:
         key, store = job.conversation.key, self._conversations.store
-        claim_key = key._replace(space=f"{key.space}-summary")
-        claim = Lease(store, self._background, claim_key)
         try:
-            while not (await store.open(claim_key, Cursor(), claim.token)).leased:
-                await asyncio.sleep(_POLL_S)
-            claim.granted()
-            done = await self._summarise(job)
+            async with claimed(store, self._background, key._replace(space=f"{key.space}-summary")):
+                done = await self._summarise(job)
             self._pauses.pop(key, None)
             return done
         except (ErrandError, StoreError, JsonError) as error:
@@ -119,7 +114,6 @@ class Summaries:
             log.warning("summary_failed", owner=key.owner, conversation=named, reason=str(error), retry_in_s=length_s)
             return False
         finally:
-            claim.release()
             del self._running[key]
 
     async def _summarise(self, job: Job) -> bool:

@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -86,6 +86,16 @@ class Conversations:
                 with suppress(TimeoutError):  # The holder may be on another replica.
                     await asyncio.wait_for(conversation.freed.wait(), pause_s)
                 pause_s = min(pause_s * 2, _LONGEST_POLL_S)
+
+    @asynccontextmanager
+    async def between_turns(self, conversation: Conversation) -> AsyncIterator[None]:
+        """No new-turn request runs during the block."""
+        lease = self.lease_on(conversation)
+        try:
+            await self.wait_for_lease(conversation, lease)
+            yield
+        finally:
+            lease.release()
 
     async def load_whole(self, conversation: Conversation) -> None:
         async with conversation.lock:

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from foldline.errors import StoreError
-from foldline.store.interface import LEASE_MS, Key, Store
+from foldline.store.interface import LEASE_MS, Cursor, Key, Store
 from foldline.tasks import Background
 
 _RENEW_S = LEASE_MS / 4000
+_POLL_S = 0.1
 
 
 class Lease:
@@ -51,3 +53,16 @@ class Lease:
     def _renew(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_RENEW_S, self._renew)
         self._background.start(self._store.renew(self._key, self._token))
+
+
+@asynccontextmanager
+async def claimed(store: Store, background: Background, key: Key) -> AsyncIterator[None]:
+    """Waits until no other replica does the work that `key` names, and keeps them out for the block."""
+    claim = Lease(store, background, key)
+    try:
+        while not (await store.open(key, Cursor(), claim.token)).leased:
+            await asyncio.sleep(_POLL_S)
+        claim.granted()
+        yield
+    finally:
+        claim.release()

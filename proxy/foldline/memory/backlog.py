@@ -15,11 +15,11 @@ from cachetools import TTLCache
 from foldline import log
 from foldline.context.errands import ErrandError, Patron, ReplyError, WindowError
 from foldline.errors import StoreError
-from foldline.history.lease import Lease
+from foldline.history.lease import claimed
 from foldline.memory.learning import Learner
 from foldline.memory.records import Fact, Facts, Remark, Remarks
 from foldline.spend.orders import Payer
-from foldline.store.interface import Cursor, Key, now_ms
+from foldline.store.interface import Key, now_ms
 from foldline.store.table import Edit, Tables
 from foldline.tasks import Background
 from foldline.upstream.calls import Sender
@@ -102,7 +102,9 @@ class Backlog:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(reader.woken.wait(), due - loop.time())
                 try:
-                    if not await self._read_claimed(key, reader) and reader.due == due:
+                    async with claimed(self._tables.store, self._background, key._replace(space="remarks-reading")):
+                        has_more = await self._read_batch(key, reader)
+                    if not has_more and reader.due == due:
                         return
                 except (ErrandError, StoreError) as error:
                     pause_s = next(pauses, None)
@@ -113,20 +115,8 @@ class Backlog:
         finally:
             del self._readers[key]
 
-    async def _read_claimed(self, key: Key, reader: _Reader) -> bool:
-        """True if there may be more to read."""
-        store, claim_key = self._tables.store, key._replace(space=f"{key.space}-reading")
-        claim = Lease(store, self._background, claim_key)
-        try:
-            if not (await store.open(claim_key, Cursor(), claim.token)).leased:
-                await asyncio.sleep(0.2)
-                return True
-            claim.granted()
-            return await self._read_batch(key, reader)
-        finally:
-            claim.release()
-
     async def _read_batch(self, key: Key, reader: _Reader) -> bool:
+        """True if there may be more to read."""
         remarks, facts = (
             await self._tables.fresh(Remarks, key.owner, key.name),
             self._tables.at(Facts, key.owner, key.name),

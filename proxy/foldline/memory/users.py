@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from foldline.errors import CallerError
+from foldline.errors import CallerError, no_such
 from foldline.history.conversations import NAMED, UNNAMED, Conversations
 from foldline.history.describing import moment
 from foldline.memory.records import (
@@ -123,14 +123,7 @@ class Users:
         await facts.change(lambda: Edit(drops=[_held(facts, fact_id).id]), scrub=True)
 
     async def clear(self, owner: str, user: str, namespace: str | None) -> int:
-        facts, drops = self.tables.at(Facts, owner, user), list[str]()
-
-        def decide() -> Edit[Fact] | None:
-            drops[:] = [fact.id for fact in facts.rows.values() if namespace in (None, fact.namespace)]
-            return Edit(drops=drops) if drops else None
-
-        await facts.change(decide, scrub=True)
-        return len(drops)
+        return len(await self.tables.at(Facts, owner, user).scrub(lambda fact: namespace in (None, fact.namespace)))
 
     async def lines(self, owner: str, user: str, namespace: str | None = None) -> list[FactLine]:
         return [
@@ -175,5 +168,5 @@ class Users:
 
 def _held(facts: Facts, fact_id: str) -> Fact:
     if fact_id not in facts.rows:
-        raise CallerError("This user has no such fact.", code="not_found", status=404)
+        raise no_such("fact")
     return facts.rows[fact_id]

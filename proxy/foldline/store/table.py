@@ -7,6 +7,7 @@ own indexes up to date through `_cleared` and `_changed`.
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import islice
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
@@ -86,6 +87,29 @@ class Table(Generic[R]):
 
         await self.change(decide)
         return row
+
+    async def add_within(self, most: int, rows: Sequence[R], is_spent: Callable[[R], bool], full: Exception) -> None:
+        """The oldest spent rows make room. Raises `full` if too few are spent."""
+
+        def decide() -> Edit[R]:
+            over = max(len(self.rows) + len(rows) - most, 0)
+            drops = list(islice((row.id for row in self.rows.values() if is_spent(row)), over))
+            if len(drops) < over:
+                raise full
+            return Edit(rows, drops)
+
+        await self.change(decide)
+
+    async def scrub(self, is_unwanted: Callable[[R], bool]) -> list[R]:
+        """Drop these rows without a trace, and give them."""
+        gone: list[R] = []
+
+        def decide() -> Edit[R] | None:
+            gone[:] = filter(is_unwanted, self.rows.values())
+            return Edit(drops=[row.id for row in gone]) if gone else None
+
+        await self.change(decide, scrub=True)
+        return gone
 
     async def erase(self, if_empty: bool = False) -> int:
         """How many rows it had."""

@@ -37,13 +37,10 @@ class Amender:
             change = record_edit(tree, tree.state, tree.path_to(tip), now_ms())
             return replace(change, state=replace(change.state, metadata=tree.state.metadata))
 
-        tree, lease = conversation.tree, self._conversations.lease_on(conversation)
-        try:
-            await self._conversations.wait_for_lease(conversation, lease)
+        tree = conversation.tree
+        async with self._conversations.between_turns(conversation):
             if not await self._conversations.write(conversation, tree, decide):
                 raise no_such_conversation()
-        finally:
-            lease.release()
 
     async def set_pin(self, conversation: Conversation, number: int, pinned: bool) -> None:
         def decide(tree: Tree) -> Change | None:

@@ -113,17 +113,13 @@ class Holdings:
 
     async def _edit(self, conversation: Conversation, edit: Callable[[Path], tuple[int, list[Item]]]) -> Path:
         """Replace the head's path from some position on, between turns."""
-        lease = self._conversations.lease_on(conversation)
-        try:
-            await self._conversations.wait_for_lease(conversation, lease)
+        async with self._conversations.between_turns(conversation):
             await self._conversations.load_whole(conversation)
             before = conversation.tree.path_to(conversation.tree.state.head)
             start, items = edit(before)
             path = before.up_to(start).extended(await self._measured(items), closing=True)
             await self._write(conversation, lambda tree: record_edit(tree, tree.state, path, now_ms()))
             return conversation.tree.path_to(path.tip)
-        finally:
-            lease.release()
 
     async def _write(self, conversation: Conversation, decide: Callable[[Tree], Change]) -> None:
         tree = conversation.tree

@@ -48,6 +48,11 @@ class View(Struct, frozen=True):
         calls = [f"{call.name}({call.arguments})" for call in self.calls]
         return "\n".join(filter(None, [self.text, *calls])) if calls else self.text
 
+    @property
+    def shown(self) -> str:
+        """The same, with a label for each attachment."""
+        return "\n".join(filter(None, [self.said, *(f"[{attachment.kind}]" for attachment in self.attachments)]))
+
 
 class Message(Struct, frozen=True, array_like=True, gc=False):
     """A message with all that a later turn needs to know without parsing it. Part of the stored format."""
