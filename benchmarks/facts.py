@@ -47,7 +47,9 @@ async def main(_=None):
     with proxies.bench() as bench:
         for name, store in bench.stores().items():
             async with bench.running(proxies.foldline(store, FOLDLINE_FACTS="{delay: 200ms}")) as proxy:
-                columns[name] = {f"{facts:,} facts": ms for facts, ms in (await measure(proxy)).items()}
+                columns[name] = {
+                    f"{facts:,} facts" if facts else "no user": ms for facts, ms in (await measure(proxy)).items()
+                }
     proxies.show("ms a turn", columns)
 
 

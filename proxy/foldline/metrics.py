@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
@@ -16,6 +16,9 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 15, 60, 300)
 class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
+        # Counting in a run takes a fraction of the time. A worker cannot wait, as another may get the scrape.
+        self._batch = 1 if _SHARED_FOLDER in os.environ else 128
+        self._waiting: list[tuple[Callable[..., None], tuple[object, ...]]] = []
 
         def counter(name: str, about: str, *labels: str) -> Any:
             return functools.cache(Counter(f"foldline_{name}", about, labels, registry=self._registry).labels)
@@ -37,6 +40,22 @@ class Metrics:
         self._seconds = functools.cache(seconds.labels)
 
     def request(self, endpoint: str, status: int, seconds: float, notes: Mapping[str, Any]) -> None:
+        self._enter(self._count_request, endpoint, status, seconds, notes)
+
+    def charge(self, team: str, purpose: str, dollars: float, prompt_tokens: int, reply_tokens: int) -> None:
+        self._enter(self._count_charge, team, purpose, dollars, prompt_tokens, reply_tokens)
+
+    def _enter(self, count: Callable[..., None], *figures: object) -> None:
+        self._waiting.append((count, figures))
+        if len(self._waiting) >= self._batch:
+            self._count_waiting()
+
+    def _count_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for count, figures in waiting:
+            count(*figures)
+
+    def _count_request(self, endpoint: str, status: int, seconds: float, notes: Mapping[str, Any]) -> None:
         self._requests(endpoint, status).inc()
         self._seconds(endpoint).observe(seconds)
         if notes.get("compaction", "none") != "none" or "stored" in notes:
@@ -46,12 +65,13 @@ class Metrics:
                 if happened:
                     self._events(event).inc()
 
-    def charge(self, team: str, purpose: str, dollars: float, prompt_tokens: int, reply_tokens: int) -> None:
+    def _count_charge(self, team: str, purpose: str, dollars: float, prompt_tokens: int, reply_tokens: int) -> None:
         self._dollars(team, purpose).inc(dollars)
         self._tokens(team, purpose, "prompt").inc(prompt_tokens)
         self._tokens(team, purpose, "reply").inc(reply_tokens)
 
     def text(self) -> bytes:
+        self._count_waiting()
         if _SHARED_FOLDER not in os.environ:
             return generate_latest(self._registry)
         every_worker = CollectorRegistry()

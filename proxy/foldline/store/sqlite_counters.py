@@ -27,8 +27,9 @@ CREATE TABLE IF NOT EXISTS rates (account TEXT PRIMARY KEY, count INTEGER NOT NU
 """
 _ADD = (
     f"INSERT INTO counters VALUES (?, ?, ?{', ?' * WIDTH}) ON CONFLICT DO UPDATE SET "
-    f"{', '.join(f'{column} = {column} + excluded.{column}' for column in _COLUMNS)} RETURNING n0"
+    f"{', '.join(f'{column} = {column} + excluded.{column}' for column in _COLUMNS)}"
 )
+_TOTAL = "SELECT n0 FROM counters WHERE account = ? AND book = ? AND name = ?"
 _PADDING = (0,) * WIDTH
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Hold).decode
 
@@ -104,8 +105,7 @@ def _reserve(db: Connection, account: str, hold: Hold) -> Grant:
             if other.id == hold.id:
                 return Grant(Refusal.NONE, granted)
         for book, name, most in hold.limits:
-            query = "SELECT n0 FROM counters WHERE account = ? AND book = ? AND name = ?"
-            lefts.append(most - (db.execute(query, (account, book, name)).fetchone() or (0,))[0])
+            lefts.append(most - (db.execute(_TOTAL, (account, book, name)).fetchone() or (0,))[0])
             frees.append(lefts[-1] - sum([granted for granted, other in live if (book, name) in other.counters]))
         left, free = min(lefts), min(frees)
         if left < hold.least:
@@ -132,7 +132,8 @@ def _settle(db: Connection, account: str, hold_id: str, tallies: list[Tally]) ->
 
 
 def _add(db: Connection, account: str, tallies: list[Tally]) -> list[int]:
-    return [
-        db.execute(_ADD, (account, book, name, *amounts, *_PADDING[len(amounts) :])).fetchall()[0][0]
-        for book, name, amounts in tallies
-    ]
+    """RETURNING would take longer than the second query."""
+    db.executemany(
+        _ADD, [(account, book, name, *amounts, *_PADDING[len(amounts) :]) for book, name, amounts in tallies]
+    )
+    return [db.execute(_TOTAL, (account, book, name)).fetchone()[0] for book, name, _ in tallies]

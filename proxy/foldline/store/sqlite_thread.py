@@ -30,13 +30,16 @@ class SqliteThread:
         self._durable: bool | None = None
         self._busy = threading.Lock()
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[list[_Job | None]] = queue.SimpleQueue()
+        self._gathered: list[_Job | None] = []
         self._thread = threading.Thread(target=self._serve, name="sqlite", daemon=True)
         self._thread.start()
 
     def run(self, mode: Mode, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         future = self._loop.create_future()
-        self._jobs.put(_Job(mode, work, future))
+        if not self._gathered:
+            self._loop.call_soon(self._hand_over)
+        self._gathered.append(_Job(mode, work, future))
         return future
 
     def peek(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
@@ -51,15 +54,21 @@ class SqliteThread:
             self._busy.release()
 
     async def stop(self) -> None:
-        self._jobs.put(None)
+        self._hand_over()
+        self._jobs.put([None])
         await asyncio.to_thread(self._thread.join)
+
+    def _hand_over(self) -> None:
+        """A turn's charge and its commit come in one pass of the event loop, and so share a transaction."""
+        gathered, self._gathered = self._gathered, []
+        self._jobs.put(gathered)
 
     def _serve(self) -> None:
         running = True
         while running:
-            waiting = [self._jobs.get()]
+            waiting = self._jobs.get()
             while not self._jobs.empty():
-                waiting.append(self._jobs.get())
+                waiting += self._jobs.get()
             running = None not in waiting
             if shared := [job for job in waiting if job and job.mode != "alone"]:
                 self._run(shared)

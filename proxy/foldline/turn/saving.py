@@ -44,9 +44,10 @@ class Saver:
             self.correct(turn, reply.usage if reply else None)
         if reply is None or not (turn.to_store or turn.has_context):
             return not (turn.to_store or turn.store_error)
-        # The commit goes on even if the client leaves meanwhile.
-        turn.saving = saving = self._background.start(self._keep(turn, reply, interrupted=False))
         try:
+            if not (turn.ask.request.stream or turn.has_context):  # None of it was delivered, so it may be cancelled.
+                return await self._commit(turn, reply, interrupted=False)
+            turn.saving = saving = self._background.start(self._keep(turn, reply, interrupted=False))
             return await asyncio.shield(saving)
         except StoreError:
             if turn.reading.history == "new":
@@ -72,7 +73,7 @@ class Saver:
 
     def finish(self, turn: Turn) -> None:
         """Release the lease once all is written. Safe to call while being cancelled."""
-        if turn.repeats_head and not turn.saving:
+        if turn.repeats_head and not (turn.saving or turn.saved_tip):
             turn.saving = self._background.start(self.spend_retry(turn))
         if lease := turn.lease:
             if turn.saving and not turn.saving.done():

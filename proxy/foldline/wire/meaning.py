@@ -18,7 +18,7 @@ _INLINE_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 def meaning_of(
     role: Role, text: str, others: Sequence[object] = (), calls: Sequence[Call] = (), answers: Sequence[str] = ()
 ) -> bytes:
-    said = "".join(without_inline_thinking(text).split()) if role == "assistant" else text
+    said = "".join(without_inline_thinking(text).replace(" ", "").split()) if role == "assistant" else text
     made = [(call.id, call.name, _parsed(call.arguments)) for call in calls]
     return hashlib.blake2b(
         dumps_sorted([role, said, others and _plain(others), made, answers]), digest_size=16

@@ -52,7 +52,8 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
     for position, choice in enumerate(completion["choices"]):
         delta, index = choice["message"], choice.get("index", position)
         calls = [{**call, "index": number} for number, call in enumerate(delta.pop("tool_calls", None) or ())]
-        for piece in (delta, *[{"tool_calls": calls}] * bool(calls)):
+        called = {"tool_calls": calls} if calls else {}
+        for piece in (delta, called) if calls and delta.get("content") else (delta | called,):  # Text comes first.
             chunks.append({**chunk, "choices": [{"index": index, "delta": piece, "finish_reason": None}]})
         ending = choice.get("finish_reason") or "stop"
         chunks.append({**chunk, "choices": [{"index": index, "delta": {}, "finish_reason": ending}]})
