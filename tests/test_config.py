@@ -98,3 +98,11 @@ def test_the_examples_load(example, monkeypatch):
     ):
         monkeypatch.setenv(name, name.lower())
     assert load(example).model_fields_set - {"admin_key"}
+
+
+def test_a_variable_sets_part_of_a_section_and_leaves_its_switch_alone(monkeypatch):
+    variables = {"FACTS_LIMIT": "3", "FACTS": "false", "APPROVALS_TOOLS": "[refund]"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"FOLDLINE_{name}", value)
+    settings = load()
+    assert (settings.facts.enabled, settings.facts.limit, settings.approvals.tools) == (False, 3, ["refund"])

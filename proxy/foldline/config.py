@@ -12,14 +12,20 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from foldline.errors import SetupError
-from foldline.settings import Settings, SummarySettings
+from foldline.settings import Settings
 
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_INNER = [
+    (name, inner)
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, BaseModel)
+    for inner in type(field.default).model_fields
+]
 _VARIABLES: dict[str, tuple[str, ...]] = {
     **{f"FOLDLINE_{name.upper()}": (name,) for name in Settings.model_fields if name != "summary"},
-    **{f"FOLDLINE_SUMMARY_{name.upper()}": ("summary", name) for name in SummarySettings.model_fields},
+    **{f"FOLDLINE_{'_'.join(place).upper()}": place for place in _INNER},
 }
-_STRUCTURED = ("allowed_origins", "models", "teams", "params", "facts", "providers", "approvals")
+_STRUCTURED = ("allowed_origins", "models", "teams", "params", "facts", "providers", "approvals", "tools")
 # FOLDLINE_CONFIG names the file. Kubernetes makes the others for a service called foldline.
 _NOT_A_SETTING = re.compile(r"FOLDLINE_(CONFIG=|(\w+_)?(SERVICE_|PORT_\d|PORT=tcp:))")
 
@@ -28,7 +34,7 @@ def load(file: Path | None = None, **flags: object) -> Settings:
     """Settings from all three sources. A flag that is None was not given; `summary_model` is `summary.model`."""
     referenced: set[str] = set()
     values = _expand(_read(file), referenced) if file else {}
-    for variable, text in os.environ.items():
+    for variable, text in sorted(os.environ.items()):  # A section comes before its parts.
         if not variable.startswith("FOLDLINE_") or not text or _NOT_A_SETTING.match(f"{variable}={text}"):
             continue
         if place := _VARIABLES.get(variable.replace("__", "_")):
@@ -96,7 +102,7 @@ def _expand(value: Any, referenced: set[str], name: object = None) -> Any:
 
 def _put(values: dict[str, Any], place: tuple[str, ...], value: object) -> None:
     name, *inner = place
-    section = values.get(name) or {}
+    section = {"enabled": values[name]} if isinstance(values.get(name), bool) else values.get(name) or {}
     if not inner:
         values[name] = value
     elif isinstance(section, dict):
@@ -120,7 +126,7 @@ def _names_beside(place: tuple[int | str, ...]) -> list[str]:
             section = cast(Any, section.model_fields[step].annotation)
             while get_args(section):
                 section = get_args(section)[0]
-    inner = [f"summary.{name}" for name in SummarySettings.model_fields] if section is Settings else []
+    inner = list(map(".".join, _INNER)) if section is Settings else []
     return [*(field.alias or name for name, field in section.model_fields.items()), *inner]
 
 

@@ -13,7 +13,7 @@ from playwright.async_api import expect
 
 from tests.support.browser import chromium
 from tests.support.model import DONE, error, event, streamed
-from tests.support.processes import environment
+from tests.support.processes import environment, run
 from tests.support.talk import assistant, calls, chat, result, system, until, user, words
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
@@ -118,6 +118,15 @@ async def test_a_conversation_shows_its_folds_masks_and_recall_and_can_be_amende
     await page.get_by_role("link", name="tools").click()
     await expect(page.locator(".badge", has_text="masked")).to_have_count(2)
     assert await proxy.listed() == ["tools"]
+
+
+async def test_a_long_import_shows_its_history_and_then_its_prompt(serve, page, tmp_path):
+    line = json.dumps({"id": "long", "messages": chat(2000)}).encode()
+    await run(tmp_path, "conversations", "import", stdin=line)
+    await open_at(page, await serve(budget=4000))
+    await page.get_by_role("link", name="long").click()
+    await shows(page, "Answer 1999:")
+    await shows(page, "Excerpts, standing in for a summary")
 
 
 async def test_a_branch_can_be_read_and_made_the_head(serve, page, model):

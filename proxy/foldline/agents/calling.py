@@ -14,6 +14,7 @@ from foldline.errors import CallerError, malformed
 from foldline.owners import Scope
 from foldline.upstream.calls import Sender
 from foldline.values import wildcard
+from foldline.wire.jsontext import in_words
 
 Name = Annotated[str, Meta(pattern=r"\S", max_length=256)]
 AgentId = Annotated[Name, Meta(description="A name for the agent, the same in all its calls.")]
@@ -76,7 +77,7 @@ class Tool:
         try:
             given = msgspec.convert(arguments, self.types[0], strict=strict)
         except msgspec.ValidationError as error:
-            problem = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("$.", "")
+            problem = in_words(error)
             field = re.findall(r"`(\w+)[^`]*`", problem)[-1:] or [None]
             raise CallerError(f"The arguments are wrong: {problem}.", code="invalid_value", param=field[0]) from None
         return await self.run(actor, given)

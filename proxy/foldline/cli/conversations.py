@@ -135,6 +135,8 @@ def move(
         _say(f"Moved {len(keys) - len(stayed)} to {target}.")
         if not ids and source and source != target and (users := await curator.users.move(source, target)):
             _say(f"Moved the facts of {users} users too.")
+        if not ids:
+            _say("Any tasks, mail, approvals and spend stay with the old owner.")
         if stayed:
             raise SetupError(f"{target} already has these ids, so they were not moved: {', '.join(map(repr, stayed))}.")
 

@@ -56,7 +56,7 @@ def import_(
             curator.check_reachable(to)
         for number, text in numbered_lines(file):
             line = read_line(number, text)
-            if not line.user or not (whose := to or line.owner):
+            if not line.user or not (whose := to or (line.owner or "").strip()):
                 raise SetupError(f"Line {number} needs a user, and an owner unless you give --owner or --key.")
             by_user[whose, line.user.strip()].append(line)
         added = [len(await curator.users.add(*place, lines)) for place, lines in by_user.items()]

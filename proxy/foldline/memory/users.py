@@ -25,7 +25,7 @@ from foldline.memory.records import (
 from foldline.settings import Settings
 from foldline.store.interface import Key, now_ms
 from foldline.store.table import Edit, Tables
-from foldline.wire.jsontext import JsonError, loads
+from foldline.wire.jsontext import JsonError, in_words, loads
 
 Text = Annotated[str, Meta(pattern=r"\S", max_length=MOST_CHARS)]
 Name = Annotated[str, Meta(pattern=r"\S", max_length=256)]
@@ -70,10 +70,11 @@ def read_line(number: int, line: bytes) -> FactLine:
         if isinstance(value := loads(line), dict) and len(str(value.get("updated_at"))) == len("2027-01-31"):
             value["updated_at"] = f"{value['updated_at']}T00:00:00Z"
         return msgspec.convert(value, FactLine)
-    except (JsonError, msgspec.ValidationError) as error:
-        raise CallerError(
-            f"Line {number} is not a fact: {error}. Nothing was imported.", code="invalid_value"
-        ) from None
+    except JsonError as error:
+        problem = f"{error}: each line must hold one JSON object"
+    except msgspec.ValidationError as error:
+        problem = f"is not a fact: {in_words(error)}"
+    raise CallerError(f"Line {number} {problem}. Nothing was imported.", code="invalid_value")
 
 
 def check_keeps_facts(settings: Settings, owner: str) -> None:

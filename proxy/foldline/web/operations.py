@@ -14,7 +14,7 @@ from foldline.spend.keys import Keyring
 from foldline.web.asking import text_header
 from foldline.web.callers import Caller, identify
 from foldline.web.exchange import Exchange
-from foldline.wire.jsontext import JsonError, dumps, loads
+from foldline.wire.jsontext import JsonError, dumps, in_words, loads
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ class Operation:
             except JsonError as error:
                 raise CallerError(f"The request body {error}.", code="invalid_value") from None
             except msgspec.ValidationError as error:
-                raise CallerError(f"The request body is wrong: {error}.", code="invalid_value") from None
+                raise CallerError(f"The request body is wrong: {in_words(error)}.", code="invalid_value") from None
         answer = await self.run(Call(exchange.request, caller, body))
         if isinstance(answer, Document):
             exchange.send(200, [("Content-Type", answer.content_type)], answer.body)

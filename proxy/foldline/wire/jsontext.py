@@ -62,6 +62,10 @@ def typed(decoder: msgspec.json.Decoder[T], text: Json, wrong_type: str) -> T:
     return found
 
 
+def in_words(error: msgspec.ValidationError) -> str:
+    return str(error).replace(r"`str` matching regex '\\S'", "text that is not blank").replace("$.", "")
+
+
 def join_fields(pieces: Mapping[str, Json | list[Json]]) -> bytes:
     """The inverse of `fields`; a list stands for an array of its pieces."""
     parts: list[Json] = []

@@ -7,8 +7,9 @@ import { compact, count, ownerName, plural } from "./format.js";
 import { earlier, message, toEnd } from "./lines.js";
 import { promptParts } from "./prompt.js";
 
-const PAGE = 30;
+const [PAGE, PATIENCE_MS] = [30, 60];
 const COMPACTIONS = { none: "sent whole", masked: "with masks", summary: "with a summary", fallback: "with excerpts" };
+let lateOutline; // For the drawing that follows its arrival.
 
 function tokensByTurn(points) {
   if (points.length < 2) return null;
@@ -79,16 +80,28 @@ function historyPane({ path, scope, page, outline, mayPin, redraw }) {
   return { node: h("section.card.pane", h("header", h("h2", "History"), tools), showPage(page, true)), holder, show };
 }
 
-export async function conversation({ params, me, redraw, onShown }) {
+export async function conversation({ params, me, redraw, onShown, signal }) {
   const { id, owner } = params;
   const [path, scope] = [at`/conversations/${id}`, { owner, branch: params.branch }];
   const loadOutline = (before) => get(`${path}/outline`, { owner, before, limit: PAGE });
-  const [details, page, turns, outline] = await Promise.all([
+  const outlining = lateOutline ?? (params.branch ? null : loadOutline().catch((error) => error));
+  lateOutline = null;
+  const [details, page, turns] = await Promise.all([
     get(path, { owner }),
     get(`${path}/transcript`, { ...scope, limit: PAGE }),
     get(`${path}/turns`, scope),
-    params.branch ? null : loadOutline().catch((error) => error),
   ]);
+
+  // A long import that has taken no turn needs a second or two to be fitted. Its history need not wait.
+  const working = new Error("Working out the prompt…");
+  const outline = await Promise.race([outlining, new Promise((resolve) => setTimeout(resolve, PATIENCE_MS, working))]);
+  if (outline === working) {
+    outlining.then((found) => {
+      if (signal.aborted) return;
+      lateOutline = found;
+      redraw();
+    });
+  }
   const prompt = outline instanceof Error ? null : outline;
   const go = (more) => { location.hash = link("conversations", { id, owner, ...more }); };
   const redrawAt = (number) => {
@@ -139,7 +152,7 @@ export async function conversation({ params, me, redraw, onShown }) {
     toEnd(past.holder);
     if (!prompt?.summary && !prompt?.excerpts) toEnd(parts);
     if (params.at <= details.messages) past.show(params.at * 1);
-    remember("conversations", { id, ...scope });
+    if (outline !== working) remember("conversations", { id, ...scope });
   });
 
   const about = [ownerName(details.owner), details.user, details.model, `${details.api} API`].filter(Boolean).join(" · ");
