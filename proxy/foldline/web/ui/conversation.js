@@ -164,7 +164,7 @@ export async function conversation({ params, me, redraw, onShown, signal }) {
       me.write && prompt && button("Compact now", compactNow), button("Export", exportIt), me.write && button("Delete", deleteIt, "risky")),
     h("div.overview",
       prompt && h("div.card.stats",
-        stat("History", count(prompt.history_tokens), `model tokens, in ${plural(details.messages, "message")}`),
+        stat("History", count(prompt.history_tokens), `tokens in ${plural(details.messages, "message")}`),
         stat("Prompt", count(prompt.tokens), `${share || "under 1"}% of that, ${COMPACTIONS[prompt.compaction]}`),
         stat("Budget", prompt.budget ? count(prompt.budget) : "None", prompt.budget ? "tokens" : "no window is known"),
         stat("Folded", count(prompt.folded), prompt.masked.length ? `messages, and ${count(prompt.masked.length)} masked` : "messages")),
