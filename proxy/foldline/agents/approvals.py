@@ -85,7 +85,7 @@ def row_of(owner: str, approval: Approval) -> ApprovalRow:
         arguments,
         arguments_text,
         None if is_call else approval.subject,
-        approval.id.split("_", 2)[2] if is_task else None,
+        _task_id_in(approval.id) if is_task else None,
         approval.detail if is_task else None,
         approval.agent,
         approval.conversation,
@@ -113,7 +113,7 @@ class Approvals:
     def announce(self, owner: str, approval: Approval) -> None:
         log.info("approval_pending", owner=owner, approval=approval.id, kind=approval.kind)
         if self._webhook:
-            from foldline import webhooks
+            from foldline import webhooks  # Here, so that commands need not load aiohttp.
 
             event = {"event": "approval_pending", **asdict(row_of(owner, approval))}
             self._background.start(webhooks.post(self._webhook, owner, event))

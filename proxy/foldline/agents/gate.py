@@ -140,8 +140,7 @@ class ApprovalGate:
 
     async def _hold(self, case: _Case, calls: list[Call], reply: Reply | None) -> None:
         turn, ask = case.turn, case.turn.ask
-        usage = reply.usage if reply else None
-        self._cashier.charge(turn, usage, None if usage and usage.prompt_tokens else reply)
+        self._cashier.charge_whole(turn, reply)
         if reply is None:
             raise _unreadable()
         if case.approval_ids:

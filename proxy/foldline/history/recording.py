@@ -70,7 +70,7 @@ def record_edit(tree: Tree, state: State, path: Path, at_ms: int) -> Change:
     forked = state.forked or state.root not in (b"", path.root)
     sizes = {"messages": path.end, "tokens": path.tokens, "turns": turns}
     state = replace(state, head=path.tip, root=path.root, forked=forked, updated_ms=at_ms, retry=0, **sizes)
-    return Change([*nodes, Mark()], replace(state, metadata=state.metadata or b"{}"))
+    return Change([*nodes, Mark()], state)
 
 
 def record_turn(tree: Tree, turn: Answered) -> Change | None:

@@ -242,7 +242,7 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def exists(self) -> bool:
-        """Before that, its log may hold summaries, which nobody can list or delete."""
+        """Before that, its log may hold summaries. They expire, or go when their user is erased."""
         return bool(self.head or self.metadata or self.briefing)
 
     @property

@@ -132,7 +132,7 @@ def _settle(db: Connection, account: str, hold_id: str, tallies: list[Tally]) ->
 
 
 def _add(db: Connection, account: str, tallies: list[Tally]) -> list[int]:
-    """RETURNING would take longer than the second query."""
+    """Gives the new total of each."""
     db.executemany(
         _ADD, [(account, book, name, *amounts, *_PADDING[len(amounts) :]) for book, name, amounts in tallies]
     )

@@ -207,8 +207,9 @@ class Tables:
         owners = [owner] if owner is not None else [key.owner async for key, _ in self.listed(kind, None)]
         return [await self.fresh(kind, each) for each in dict.fromkeys(owners)]
 
-    async def listed(self, kind: type[T], owner: str | None, offset: int = 0) -> AsyncIterator[tuple[Key, int]]:
+    async def listed(self, kind: type[T], owner: str | None) -> AsyncIterator[tuple[Key, int]]:
         """Each with its number of rows, the last written first."""
+        offset = 0
         while rows := await self.store.rows(kind.space, owner, offset, _PAGE_ROWS):
             for key, state in rows:
                 yield key, _decode_heading(state).rows

@@ -34,8 +34,7 @@ class Amender:
         """Make this branch the head, once any turn under way has ended."""
 
         def decide(tree: Tree) -> Change:
-            change = record_edit(tree, tree.state, tree.path_to(tip), now_ms())
-            return replace(change, state=replace(change.state, metadata=tree.state.metadata))
+            return record_edit(tree, tree.state, tree.path_to(tip), now_ms())
 
         tree = conversation.tree
         async with self._conversations.between_turns(conversation):

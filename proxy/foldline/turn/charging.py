@@ -55,6 +55,11 @@ class Cashier:
             unproxied = tab.cost_unproxied(usage, turn.report.history_tokens, last.report.history_tokens if last else 0)
         return self._till.close(tab, usage, unproxied)
 
+    def charge_whole(self, turn: Turn, reply: Reply | None) -> asyncio.Task[None] | None:
+        """For a reply that ended properly: by its own usage, and by our count only where it has none."""
+        usage = reply.usage if reply else None
+        return self.charge(turn, usage, None if usage and usage.prompt_tokens else reply)
+
     def _reply_tokens(self, turn: Turn, reply: Reply | None) -> int:
         try:
             return (

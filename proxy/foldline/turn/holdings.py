@@ -118,7 +118,11 @@ class Holdings:
             before = conversation.tree.path_to(conversation.tree.state.head)
             start, items = edit(before)
             path = before.up_to(start).extended(await self._measured(items), closing=True)
-            await self._write(conversation, lambda tree: record_edit(tree, tree.state, path, now_ms()))
+
+            def decide(tree: Tree) -> Change:  # With metadata, it still exists once its last item is deleted.
+                return record_edit(tree, replace(tree.state, metadata=tree.state.metadata or b"{}"), path, now_ms())
+
+            await self._write(conversation, decide)
             return conversation.tree.path_to(path.tip)
 
     async def _write(self, conversation: Conversation, decide: Callable[[Tree], Change]) -> None:

@@ -49,12 +49,11 @@ async def _relay_body(turn: Turn, response: Response, saver: Saver, cashier: Cas
     if response.status == 200:
         body = turn.ask.dialect.restored(turn.ask.request, body)
         reply = await off_loop(len(body) // 8, lambda: turn.ask.dialect.read_reply(body, turn.prefill))
-        usage = reply.usage if reply else None
-        charging = cashier.charge(turn, usage, None if usage and usage.prompt_tokens else reply)
+        charging = cashier.charge_whole(turn, reply)
         stored = await saver.save(turn, reply)
         if charging and not charging.done():
             await asyncio.shield(charging)
-        _note(sink, usage, stored)
+        _note(sink, reply.usage if reply else None, stored)
     sink.send(response.status, response.headers + _headers(turn, stored), body)
 
 

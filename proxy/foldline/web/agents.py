@@ -53,8 +53,8 @@ class AgentsApi:
     async def _list_approvals(self, call: Call) -> Listing[ApprovalRow]:
         """List approvals, the latest first."""
         actor, status, (offset, limit) = actor_of(call, self._on_loopback), call.text("status"), call.page(100)
-        if not (actor.scope.approve or actor.scope.allows("get_approval")):
-            raise CallerError("This key's `tools` do not cover this.", code="permission_denied", status=403)
+        if not actor.scope.approve:
+            call.caller.check_may_use("get_approval")
         wanted = next((each for each in get_args(Status) if each == status), None)
         if status and not wanted:
             raise malformed("status", f"must be one of {', '.join(get_args(Status))}")

@@ -31,6 +31,10 @@ class Caller(Struct, frozen=True):
     def is_admin(self) -> bool:
         return self.owner == ADMIN
 
+    def check_may_use(self, tool: str) -> None:
+        if not self.scope.allows(tool):
+            raise CallerError("This key's `tools` do not cover this.", code="permission_denied", status=403)
+
     def check_may_write(self) -> None:
         if not self.scope.write:
             raise CallerError("This key may only read.", code="permission_denied", status=403)

@@ -88,8 +88,8 @@ class Operation:
         body: Any = None
         exchange.note(owner=caller.owner)
         if self.checks_scope:
-            if not caller.scope.allows(self.tool) and exchange.request.path.startswith("/api/"):
-                raise CallerError("This key's `tools` do not cover this.", code="permission_denied", status=403)
+            if exchange.request.path.startswith("/api/"):
+                caller.check_may_use(self.tool)
             if self.method != "GET":
                 caller.check_may_write()
         if self.takes is bytes:

@@ -1,6 +1,6 @@
 """What the pipeline needs from a model API. Each API has one adapter, and the pipeline knows no other detail of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -84,6 +84,18 @@ class Held(NamedTuple):
 
     sent: int
     events: list[dict[str, Any]]
+
+    def ended_by(
+        self,
+        whole: Iterable[dict[str, Any]],
+        index: str,
+        last: int,
+        calls_in: Callable[[dict[str, Any]], list[Call]],
+    ) -> list[dict[str, Any]]:
+        """What the client lacks of `whole`, the events of a reply whose `last` part is ours. `index` numbers parts."""
+        earlier = [event for event in self.events if event.get(index) in range(last) and not calls_in(event)]
+        start, *rest = whole
+        return [*[start] * (not self.sent), *earlier, *(event for event in rest if event.get(index, last) == last)]
 
 
 class StreamReader(Protocol):

@@ -31,8 +31,5 @@ def without_calls(served: dict[str, Any], text: str) -> dict[str, Any]:
 
 def ending(request: Request, served: dict[str, Any], text: str, held: Held) -> bytes:
     ended = without_calls(served, text)
-    last = len(ended["content"]) - 1
-    earlier = [event for event in held.events if event.get("index") in range(last) and not calls_in(event)]
-    start, *rest = events_of(ended)
-    events = [*[start] * (not held.sent), *earlier, *(event for event in rest if event.get("index", last) == last)]
+    events = held.ended_by(events_of(ended), "index", len(ended["content"]) - 1, calls_in)
     return b"".join(map(sse.typed_event, events))

@@ -35,8 +35,5 @@ def without_calls(served: dict[str, Any], text: str) -> dict[str, Any]:
 
 def ending(request: Request, served: dict[str, Any], text: str, held: Held) -> bytes:
     ended = without_calls(served, text)
-    last = len(ended["output"]) - 1
-    earlier = [event for event in held.events if event.get("output_index") in range(last) and not calls_in(event)]
-    start, *rest = events_of(ended)
-    events = [*[start] * (not held.sent), *earlier, *(each for each in rest if each.get("output_index", last) == last)]
+    events = held.ended_by(events_of(ended), "output_index", len(ended["output"]) - 1, calls_in)
     return b"".join(sse.typed_event({**event, "sequence_number": at}) for at, event in enumerate(events, held.sent))
