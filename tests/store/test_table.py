@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldline.store import store_at
+from foldline.store.interface import Cursor
 from foldline.store.table import Edit, Table, Tables
 
 
@@ -42,6 +43,21 @@ def test_every_replica_reads_the_same_rows_in_the_same_order_whatever_was_rewrit
             await table.refresh()
             assert [(row.id, row.value) for row in table.rows.values()] == list(expected.items())
         assert sum([count async for _, count in Tables(store, 9).listed(Numbers, "ann")]) == len(expected)
+        await store.close()
+
+    asyncio.run(check())
+
+
+def test_scrubbing_leaves_no_trace_of_a_row_that_had_already_made_room_for_another():
+    async def check():
+        store = store_at("memory://")
+        table = Tables(store, 2**24).at(Numbers, "ann")
+        for name in ("private", "kept"):
+            await table.add_within(1, [Row(name, 0)], lambda row: True, ValueError())
+        assert await Tables(store, 2**24).at(Numbers, "ann").scrub(lambda row: row.id == "private") == []
+        log = b"".join((await store.open(table.key, Cursor())).entries)
+        assert b"kept" in log
+        assert b"private" not in log
         await store.close()
 
     asyncio.run(check())

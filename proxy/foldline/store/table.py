@@ -106,7 +106,8 @@ class Table(Generic[R]):
 
         def decide() -> Edit[R] | None:
             gone[:] = filter(is_unwanted, self.rows.values())
-            return Edit(drops=[row.id for row in gone]) if gone else None
+            holds_old_rows = self._edits > len(self.rows)  # The log does, and some of those may be unwanted too.
+            return Edit(drops=[row.id for row in gone]) if gone or holds_old_rows else None
 
         await self.change(decide, scrub=True)
         return gone
