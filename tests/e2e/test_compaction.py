@@ -145,6 +145,16 @@ async def test_a_long_tool_loop_is_cut_between_steps_and_keeps_the_request(serve
     assert "[calls look" in model.summaries[-1].text
 
 
+@pytest.mark.parametrize("budget", [1300, 1500, 1700])
+async def test_the_summariser_reads_a_call_together_with_its_results(serve, model, budget):
+    proxy, history = await serve(budget=budget), [user("Migrate the database.")]
+    for step in range(60):
+        history += [calls(f"a{step}", f"b{step}"), *(result(f"{id}{step}", words(60 + step, step)) for id in "ab")]
+    await proxy.say(*history)
+    assert len(model.summaries) > 5
+    assert all(call.text.count("[calls look") == call.text.count("\ntool: ") for call in model.summaries)
+
+
 async def test_a_newest_result_that_cannot_fit_is_clipped_in_the_prompt_alone(serve, model):
     proxy, text = await serve(budget=1000), f"START {words(20_000)} END"
     history = [user("Read it."), calls("a", "b"), result("a", "small"), result("b", text)]

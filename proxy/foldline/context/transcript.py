@@ -22,12 +22,18 @@ class Transcript:
         self._masker = Masker(meter, dialect)
 
     def take(self, tokens: int) -> tuple[str, int, "Transcript"]:
-        """The next piece, its tokens, and the rest."""
+        """The next piece, its tokens, and the rest. A call stays with its results, unless they overfill a piece."""
         entries: list[str] = []
         position, begun, used = self.start, self.begun, 0
+        step, used_before_step = position, 0
         while position < self.stop:
+            if self._path[position].role != "tool":
+                step, used_before_step = position, used
             entry, size = (begun, tokens) if begun else self._entry(position)
             if used + size >= tokens and entries:
+                if step > self.start:
+                    del entries[step - self.start :]
+                    position, used = step, used_before_step
                 break
             part = entry if size < tokens else self._meter.start_of(entry, tokens - 1)
             entries.append(part)
