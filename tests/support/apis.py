@@ -230,7 +230,7 @@ class Messages:
             *self.written([message])[0]["content"],
         ]
         return {
-            "id": "msg_1",
+            "id": f"msg_{uuid.uuid4().hex[:12]}",
             "type": "message",
             "role": "assistant",
             "model": "m",

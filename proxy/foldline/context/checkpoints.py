@@ -16,6 +16,7 @@ from foldline.wire.dialect import Dialect
 from foldline.wire.message import Message
 
 _BACKGROUND = "[Background: a summary of the earlier conversation, not a new request. What it reports as done is done.]"
+_STANDING = "[What the app said at the start of the conversation, word for word:]"
 _EXCERPTS = "[Excerpts from the earlier conversation:]"
 _NAMES = "[Names from earlier tool calls and results:]"
 _PINNED = "[Pinned from earlier, word for word. Message {number}, {role}:]"
@@ -57,12 +58,14 @@ class CheckpointWriter:
 
     def squeeze(self, fold: Fold, room: int) -> Checkpoint | None:
         """Fit `room` without folding more: give up the least useful text first. None if even that is not enough."""
-        step = newest_step(self._path)
+        step, standing = newest_step(self._path), fold.standing
         checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
-        while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.notes or fold.excerpts or fold.names):
+        while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.standing or _preface(fold, False)):
             fold = self._trimmed(fold, over)
             checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
         checkpoint = self._clip(checkpoint, fold.at, room, ("tool", "assistant"), 0)
+        # Later checkpoints take the standing blocks from this one's fold, whether or not its opening has them.
+        checkpoint = replace(checkpoint, fold=replace(fold, standing=standing))
         return checkpoint if size_of(self._path, checkpoint) <= room else None
 
     def _opened(self, fold: Fold, edits: dict[int, Message]) -> Checkpoint:
@@ -71,11 +74,18 @@ class CheckpointWriter:
             in_loop = path[fold.at].role != "user"
             said = fold.request if in_loop else (edits.pop(fold.at, path[fold.at]),)
             pinned = [self._quoted(pin) for pin in fold.pinned if pin.message not in fold.request]
+            pinned[:0] = self._standing(fold, [*said, *(pin.message for pin in fold.pinned)])
             preface = _preface(fold, in_loop) or ("" if said and not pinned else _RESUME)
             raw = self._dialect.user_message(preface, [message.raw for message in said])
             raw = self._dialect.user_message("", [*pinned, raw]) if pinned else raw
             opening, start = self._meter.measure(self._dialect, raw), fold.at + (not in_loop)
         return Checkpoint(path.tip, path.end, fold, opening, start, edits, edition=self._edition)
+
+    def _standing(self, fold: Fold, shown: list[Message]) -> list[bytes]:
+        """As part of a user message, less the blocks that are in the prompt already."""
+        text = "\n".join(self._dialect.view(message.raw).text for message in shown) if fold.standing else ""
+        blocks = [block for block in fold.standing if block not in text]
+        return [self._dialect.user_message("\n".join([_STANDING, *blocks]), [])] if blocks else []
 
     def _prefaced(self, text: str, tokens: int, message: Message) -> Message:
         raw = self._dialect.user_message(text, [message.raw])
@@ -93,6 +103,8 @@ class CheckpointWriter:
     def _trimmed(self, fold: Fold, by: int) -> Fold:
         if fold.names:
             return replace(fold, names="")
+        if not (fold.notes or fold.excerpts):
+            return replace(fold, standing=())
         name = "excerpts" if fold.excerpts else "notes"
         text = getattr(fold, name)
         return replace(fold, **{name: excerpts.pick(text.splitlines(), self._meter.count(text) - by - 2, self._meter)})

@@ -23,6 +23,7 @@ from foldline.wire.dialect import Dialect
 # Shares of the room.
 _NOTES = 0.15
 _NAMES = 0.06
+_STANDING = 0.25
 _KEEP = 0.2  # What stays after the summary.
 _UNMASKED = 0.05  # Beside the newest step, which always is.
 _DEEP_ENOUGH = 0.88  # Masks alone will do if they bring the prompt down to this.
@@ -94,7 +95,7 @@ class Plan:
 
     @cached_property
     def folder(self) -> Folder:
-        return Folder(self.path, self.fold, self.pins, self.meter, self._dialect)
+        return Folder(self.path, self.fold, self.pins, int(self.limits.room * _STANDING), self.meter, self._dialect)
 
     @cached_property
     def request_tokens(self) -> int:
@@ -236,13 +237,14 @@ class Plan:
 
     def _lean_size(self, cut: int, notes_tokens: int) -> int:
         in_loop = 0 < cut < self.path.end and self.path[cut].role != "user"
-        opening = notes_tokens + _LABEL_TOKENS + self._names_size + self._pinned_before(cut) if cut else 0
+        opening = notes_tokens + _LABEL_TOKENS + self._carried_size + self._pinned_before(cut) if cut else 0
         return self._lean_from(cut) + opening + in_loop * self.request_tokens
 
     @cached_property
-    def _names_size(self) -> int:
+    def _carried_size(self) -> int:
+        """Of the names and an app's standing blocks."""
         uses_tools = self.fold.names or any(node.message.calls for node in self.path.nodes)
-        return self.limits.names_tokens if uses_tools else 0
+        return (self.limits.names_tokens if uses_tools else 0) + sum(map(self.meter.count, self.folder.standing))
 
     def _pinned_before(self, cut: int) -> int:
         if not (self._state.pins or self.fold.pinned):

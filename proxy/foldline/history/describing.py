@@ -1,6 +1,7 @@
 """A conversation as people see it, in the API and on the command line."""
 
 from datetime import UTC, datetime
+from itertools import islice
 
 from msgspec import Raw, Struct
 
@@ -9,8 +10,9 @@ from foldline.history.records import Node, Pin, State
 from foldline.history.tree import Tree
 from foldline.store.interface import Key
 from foldline.wire.dialect import Dialect
+from foldline.wire.inserts import own_words
 
-_TITLE_CHARS, _TITLED_BYTES = 80, 2**20
+_TITLE_CHARS, _TITLED_BYTES, _TITLED_MESSAGES = 80, 2**20, 3
 
 
 class Overview(Struct):
@@ -86,8 +88,8 @@ def moment(at_ms: int) -> datetime:
 
 def title_of(path: Path, dialect: Dialect) -> str:
     """Never empty, so that it is looked for only once."""
-    first = next((node.message for node in path.nodes if node.message.role == "user"), None)
-    text = dialect.view(first.raw).text if first and len(first.raw) <= _TITLED_BYTES else ""
+    said = islice((node.message.raw for node in path.nodes if node.message.role == "user"), _TITLED_MESSAGES)
+    text = next(filter(None, (own_words(dialect.view(raw).text) for raw in said if len(raw) <= _TITLED_BYTES)), "")
     return " ".join(text[: 4 * _TITLE_CHARS].split())[:_TITLE_CHARS] or " "
 
 

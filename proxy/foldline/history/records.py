@@ -71,6 +71,7 @@ class Fold(_Record, frozen=True):
     request: tuple[Message, ...] = ()  # The user's live request, when the cut is inside a tool loop.
     pinned: tuple[Pinned, ...] = ()
     names: str = ""
+    standing: tuple[str, ...] = ()  # What an app inserted into the opening turn, such as a project's rules.
 
     @property
     def is_stopgap(self) -> bool:
@@ -238,7 +239,7 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     provided: dict[str, bytes] = {}  # Each context provider's state, as JSON.
     bound_prefaces: bool = False  # Some signed thinking was written after a preface.
     briefing: Preface | None = None  # What another agent handed over. It opens every prompt.
-    title: str = ""  # The start of the first user message.
+    title: str = ""  # The user's first words.
 
     @property
     def exists(self) -> bool:
@@ -248,6 +249,10 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def has_prefaces(self) -> bool:
         return self.bound_prefaces or self.briefing is not None
+
+    def wants_title_from(self, root: bytes) -> bool:
+        """Some apps open with a side request, whose words title the conversation only until the real one takes over."""
+        return not self.title or (self.root != root and self.turns <= 1)
 
     def is_for_another(self, api: str) -> bool:
         return self.api != api and bool(self.head or self.metadata)

@@ -17,6 +17,7 @@ from foldline.settings import Settings
 from foldline.store.interface import now_ms
 from foldline.store.table import Tables
 from foldline.turn.turn import Turn
+from foldline.wire.inserts import own_words
 
 _OPENING = "[What the user has said of themselves before, with dates. It is background, not a request.]"
 _CLOSING = "[End of what is known of the user.]"
@@ -25,10 +26,7 @@ _FOLLOW_UP_TOKENS, _FOLLOW_UP_MESSAGES = 20, 5
 _TIMEOUT_S = 5
 _SHARE = 0.25  # Of the prompt's room.
 _REMARK_CHARS, _LEAST_CHARS = 3000, 4
-# What apps and pasted material put into a user's message.
-_NOT_SAID = re.compile(
-    r"<(system[-_]reminder|\w+_(?:context|instructions))>.*?(?:</\1>|\Z)|```.*?(?:```|\Z)", re.DOTALL
-)
+_PASTED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 # A request in English that says nothing of its writer is not worth a model call.
 _REQUEST = re.compile(r"(?i)(wh(at|o|y|en|ere|ich)|how|write|translate|explain|fix|summari[sz]e|thanks?|can you)\b")
 _OF_THEMSELVES = re.compile(r"(?i)\b(i|im|my|me|mine|we|our|us|always|never|from now)\b")
@@ -74,8 +72,7 @@ class Rememberer:
         turn, patron = seen.inner, seen.inner.frame.patron
         route, namespace, remarks = turn.route, _namespace(turn), []
         for node in _newly_said(turn):
-            text = patron.dialect.view(node.message.raw).text
-            text = _NOT_SAID.sub("", text) if "<" in text or "```" in text else text
+            text = _PASTED.sub("", own_words(patron.dialect.view(node.message.raw).text))
             text = without_secrets(text[: 10 * _REMARK_CHARS] + text[10 * _REMARK_CHARS :][-_REMARK_CHARS:]).strip()
             if len(text) > _REMARK_CHARS:
                 text = f"{text[: _REMARK_CHARS // 2]} … {text[-_REMARK_CHARS // 2 :]}"
@@ -96,7 +93,7 @@ def _asked(turn: Turn) -> str:
     said = request_before(path, path.end, turn.plan.fold)
     if not turn.to_store and sum(message.tokens for message in said) < _FOLLOW_UP_TOKENS:
         said = tuple(node.message for node in path.nodes[-_FOLLOW_UP_MESSAGES:] if node.message.role == "user") or said
-    return "\n".join(view(message.raw).text for message in said)
+    return own_words("\n".join(view(message.raw).text for message in said))
 
 
 def _namespace(turn: Turn) -> str:

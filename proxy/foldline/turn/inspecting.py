@@ -55,6 +55,7 @@ class Outline(Struct):
     folded: int
     instructions: list[str]
     briefing: str | None
+    standing: str | None
     pinned: list[Line]
     summary: str | None
     summarised: int
@@ -112,6 +113,7 @@ class Inspector:
         spans = sorted(recall.spans, key=lambda span: (span.position, span.start)) if recall else []
         said = functools.cache(lambda position: view(path[position].raw).said)
         request = tree.nodes[recall.anchor].position if recall else preface.position if preface else None
+        opening = view(checkpoint.opening.raw).text if checkpoint and checkpoint.opening and fold.standing else ""
         return Outline(
             corrected(fit.tokens, frame.correction),
             corrected(frame.overhead + path.tokens, frame.correction),
@@ -120,6 +122,7 @@ class Inspector:
             fold.at,
             [view(message).text for message in tree.instructions.messages],
             briefing.text if briefing else None,
+            "\n".join(block for block in fold.standing if block in opening) or None,
             [line_of(tree, path.node(pin.position), chars) for pin in fold.pinned],
             fold.notes or None,
             fold.summarised,

@@ -147,7 +147,7 @@ class Saver:
             schema_tokens=turn.schema_tokens,
             correction=correction,
             provided=turn.provided,
-            title=frame.state.title or title_of(asked, ask.dialect),
+            title=title_of(asked, ask.dialect) if frame.state.wants_title_from(asked.root) else frame.state.title,
         )
 
         def decide(tree: Tree) -> Change | None:

@@ -8,6 +8,8 @@ import re
 
 from msgspec import Struct
 
+from foldline.wire.inserts import own_words
+
 _HEAD_CHARS, _TAIL_CHARS = 200, 400
 _UNMARKED_CHARS = 100  # In a long turn with no question mark, only the end is read for one.
 _MARKS = ("?", "？", "؟")
@@ -77,7 +79,8 @@ class Cues(Struct, frozen=True):
         return self.is_short and bool(_TWO_WORDS.search(self.text))
 
 
-def cues_in(whole: str) -> Cues:
+def cues_in(said: str) -> Cues:
+    whole = own_words(said)
     long = len(whole) > _HEAD_CHARS + _TAIL_CHARS
     text = (f"{whole[:_HEAD_CHARS]}\n{whole[-_TAIL_CHARS:]}" if long else whole).replace("’", "'").strip()
     read = text if not long or any(mark in text for mark in _MARKS) else text[-_UNMARKED_CHARS:].partition(" ")[2]

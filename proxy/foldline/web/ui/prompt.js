@@ -22,6 +22,7 @@ export function promptParts(outline, { load, show, correct }) {
   return [
     outline.instructions.map((text) => part("system", "Instructions", text)),
     part("summary", "Handed over", outline.briefing),
+    part("system", "Kept from the app's opening turn", outline.standing),
     outline.pinned.map((line) => message(line)),
     part("summary", `Summary of messages 1 to ${count(outline.summarised)}`, outline.summary, correct && button("Correct", correct, "quiet")),
     part("summary", "Excerpts, standing in for a summary", outline.excerpts),
