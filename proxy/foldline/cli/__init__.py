@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from foldline import __version__
-from foldline.cli import approvals, conversations, doctor, facts, replay, serve, spending
+from foldline.cli import approvals, conversations, copying, doctor, facts, replay, serve, spending
 from foldline.errors import RequestError, SetupError
 
 # A traceback with local variables would show keys.
@@ -17,6 +17,7 @@ app.command()(doctor.doctor)
 app.command()(replay.replay)
 app.command()(replay.demo)
 app.command()(spending.usage)
+app.command()(copying.copy)
 app.add_typer(spending.keys, name="keys")
 app.add_typer(conversations.app, name="conversations")
 app.add_typer(facts.app, name="facts")

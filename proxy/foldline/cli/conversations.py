@@ -124,6 +124,7 @@ def move(
     to_key: Annotated[str | None, Option("--to-key", metavar="KEY", help="The new owner's API key.")] = None,
 ) -> None:
     """Give conversations to another key or team, as after a key rotation: all of one owner's, or those named."""
+    from foldline.cli import carrying, printing
 
     async def work(curator: "Curator") -> None:
         source, target = curator.owner(owner, key), curator.owner(to_owner, to_key)
@@ -133,10 +134,10 @@ def move(
         keys = [found for found in await curator.keys(ids, source) if found.owner != target]
         stayed = [found.name for found in keys if not await curator.move(found, target)]
         _say(f"Moved {len(keys) - len(stayed)} to {target}.")
-        if not ids and source and source != target and (users := await curator.users.move(source, target)):
-            _say(f"Moved the facts of {users} users too.")
-        if not ids:
-            _say("Any tasks, mail, approvals and spend stay with the old owner.")
+        if not ids and source and source != target:
+            rest = {"users with facts": await curator.users.move(source, target)}
+            if listed := printing.counts(rest | await carrying.move_tables(curator.tables, source, target)):
+                _say(f"Moved too: {listed}.")
         if stayed:
             raise SetupError(f"{target} already has these ids, so they were not moved: {', '.join(map(repr, stayed))}.")
 

@@ -28,6 +28,7 @@ _OWNER = re.compile(rf"{ADMIN}|{ANONYMOUS}|{KEY_OWNER_PREFIX}[0-9a-f]{{32}}")
 class Curator:
     def __init__(self, settings: Settings, store: Store) -> None:
         background, tables = Background(), Tables(store, _CACHE_BYTES)
+        self.settings, self.tables = settings, tables
         self._conversations = Conversations(store, background, settings.ttl, _CACHE_BYTES)
         self._owners = Owners(settings)
         self.counters, self.keyring = store.counters, Keyring(store, self._owners)
@@ -118,6 +119,16 @@ class Curator:
                 break
             await store.delete(target)  # A turn came in between.
         return True
+
+    async def copy_to(self, target: "Curator") -> tuple[int, int]:
+        """How many conversations were copied, those with no id too, and how many the target had already."""
+        listed = [key for space in (NAMED, UNNAMED) async for key, _ in self._conversations.listed(None, space=space)]
+        made = []
+        for key in reversed(dict.fromkeys(listed)):
+            await self._conversations.refresh(source := Conversation(key))
+            if change := await self._conversations.as_change(source):
+                made.append(await target._create(Conversation(key), change))
+        return made.count(True), made.count(False)
 
     async def delete(self, ids: list[str] | None, owner: str | None) -> int:
         keys = await self.keys(ids, owner)

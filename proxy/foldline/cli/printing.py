@@ -110,3 +110,7 @@ def _figure(value: object) -> str:
 def _plain(text: str) -> Text:
     """Neither markup nor a terminal's escape codes take effect."""
     return Text(_CONTROL.sub("\ufffd", text))
+
+
+def counts(by_kind: dict[str, int]) -> str:
+    return ", ".join(f"{kind} {count:,}" for kind, count in by_kind.items() if count)

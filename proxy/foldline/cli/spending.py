@@ -19,8 +19,6 @@ Day = Annotated[
     str | None, Option(metavar="DAY", help="A UTC day, such as 2027-01-31.", show_default="the last 31 days")
 ]
 
-_ALL_ROWS = 1_000_000
-
 
 @keys.command()
 def create(
@@ -41,11 +39,21 @@ def create(
         from foldline.owners import Scope
 
         named = None if tools is None else tuple(tools.replace(",", " ").split())
+        if named:
+            await _check_tools(named, curator)
         made = await curator.keyring.create(team, name, Scope(named, not read_only, approve))
         print(f"Made key {made.id} for {made.team}. It is shown only this once:", file=sys.stderr)
         print(made.key)
 
     on_store(config, store, work, creates=True)
+
+
+async def _check_tools(named: tuple[str, ...], curator: "Curator") -> None:
+    from foldline.agents.calling import check_tool_names
+    from foldline.app import assembled
+
+    async with assembled(curator.settings.model_copy(update={"store": "memory://", "providers": []})) as parts:
+        check_tool_names(named, parts.tools)
 
 
 @keys.command("list")
@@ -54,9 +62,10 @@ def list_(
 ) -> None:
     """List the keys that `create` made, the latest first."""
     from foldline.cli import printing
+    from foldline.spend.keys import MOST_LISTED
 
     async def work(curator: "Curator") -> None:
-        printing.keys(await curator.keyring.listed(team, 0, _ALL_ROWS), as_json)
+        printing.keys(await curator.keyring.listed(team, 0, MOST_LISTED), as_json)
 
     on_store(config, store, work)
 

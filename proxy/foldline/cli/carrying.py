@@ -1,0 +1,90 @@
+"""Carries what a store holds beside its conversations: to another owner, or to another store."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from foldline.agents.approvals import HELD_SPACE, Docket
+from foldline.agents.board import Board
+from foldline.agents.mail import Mailbox
+from foldline.agents.records import HELD_MS, Approval
+from foldline.memory.records import Facts, Remarks
+from foldline.spend.keys import KEYS_SPACE, MOST_LISTED
+from foldline.spend.postings import new_id
+from foldline.store.counters import Counters
+from foldline.store.interface import Cursor, Key, Outcome, Store, Write
+from foldline.store.table import Edit, Table, Tables
+
+_MOVED: dict[str, type[Table[Any]]] = {
+    "tasks": Board,
+    "agents' messages": Mailbox,
+    "approvals": Docket,
+    "messages queued for facts": Remarks,
+}
+_COPIED: dict[str, type[Table[Any]]] = {"facts": Facts, **_MOVED}  # A move merges facts by their text instead.
+_COUNTERS_AT_ONCE = 500
+
+
+async def move_tables(tables: Tables, owner: str, to: str) -> Counter[str]:
+    """How many of each kind moved."""
+    moved = Counter[str]()
+    for label, kind in _MOVED.items():
+        for key in [key async for key, _ in tables.listed(kind, owner)]:
+            source, target = await tables.fresh(kind, owner, key.name), tables.at(kind, to, key.name)
+            moved[label] += len(source.rows)
+            while source.rows:
+                await _move_rows(tables.store, source, target)
+            await source.erase(if_empty=True)
+    return moved
+
+
+async def copy_rest(source: Tables, target: Tables) -> Counter[str]:
+    """How many of each kind the target lacked. What it has stays, so a copy that broke off can be run again."""
+    copied = Counter[str]()
+    for label, kind in _COPIED.items():
+        for key in [key async for key, _ in source.listed(kind, None)][::-1]:
+            ours, theirs = [await tables.fresh(kind, key.owner, key.name) for tables in (source, target)]
+            copied[label] += await _copy_rows(source.store, target.store, ours, theirs)
+    for key, state in reversed(await source.store.rows(KEYS_SPACE, None, 0, MOST_LISTED)):
+        copied["keys"] += await target.store.commit(key, Cursor(), Write([b""], state)) is Outcome.DONE
+    copied["spend counters"] = await _copy_counters(source.store.counters, target.store.counters)
+    return copied
+
+
+async def _move_rows(store: Store, source: Table[Any], target: Table[Any]) -> None:
+    """A server may be running: a row that it changes meanwhile stays, and a held reply is never in two places."""
+    rows = dict(source.rows)
+    for key in _held_replies(source.key.owner, rows.values()):
+        page = await store.open(key, Cursor())
+        if page.entries and await store.delete(key, page.cursor):
+            await _hold(store, key._replace(owner=target.key.owner), page.entries)
+    await target.change(lambda: Edit(list(rows.values())))
+    await source.scrub(lambda row: row == rows.get(row.id))
+
+
+async def _copy_rows(source: Store, target: Store, ours: Table[Any], theirs: Table[Any]) -> int:
+    rows = [row for row in ours.rows.values() if row.id not in theirs.rows]
+    for key in _held_replies(ours.key.owner, rows):
+        if entries := (await source.open(key, Cursor())).entries:
+            await _hold(target, key, entries)
+    await theirs.change(lambda: Edit(rows) if rows else None)
+    return len(rows)
+
+
+def _held_replies(owner: str, rows: Iterable[object]) -> set[Key]:
+    return {Key(HELD_SPACE, owner, row.held) for row in rows if isinstance(row, Approval) and row.held}
+
+
+async def _hold(store: Store, key: Key, entries: list[bytes]) -> None:
+    await store.commit(key, Cursor(), Write(entries, b"", ttl_ms=HELD_MS, listed=False))
+
+
+async def _copy_counters(source: Counters, target: Counters) -> int:
+    copied = 0
+    for account in await source.accounts():
+        present = {(book, name) for book, name, _ in await target.read(account, "", "~")}
+        lacking = [tally for tally in await source.read(account, "", "~") if (tally.book, tally.name) not in present]
+        for at in range(0, len(lacking), _COUNTERS_AT_ONCE):
+            await target.settle(account, new_id(), lacking[at : at + _COUNTERS_AT_ONCE])
+        copied += len(lacking)
+    return copied
