@@ -208,7 +208,7 @@ class Conversations:
     async def _commit(self, conversation: Conversation, change: Change, lease: Lease | None) -> bool:
         tree, key, state = conversation.tree, conversation.key, change.state
         entries = await off_loop(
-            len(change.entries) * _ENTRY_WORK_BYTES, lambda: [records.encode(entry) for entry in change.entries]
+            len(change.entries) * _ENTRY_WORK_BYTES, lambda: list(map(records.encode, change.entries))
         )
         write = Write(
             entries,
@@ -233,7 +233,7 @@ class Conversations:
         for alias in write.aliases:
             self._holders[Key(key.space, key.owner, alias)] = key.name
         tree.add(change.entries, sum(map(len, entries)))
-        tree.cursor = tree.cursor._replace(length=tree.cursor.length + len(entries), stamp=write.stamp)
+        tree.cursor = Cursor(tree.cursor.length + len(entries), write.stamp)
         tree.state, tree.instructions = state, change.instructions or tree.instructions
         if conversation.tree is tree:
             self.keep(conversation)

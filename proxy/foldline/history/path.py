@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from operator import attrgetter
 
 from foldline.history.records import Base, Node
 from foldline.wire.message import Message
 
 WHOLE = Base()
+
+_TOKENS = attrgetter("tokens")
 
 
 def id_after_meaning(parent: bytes, meaning: bytes) -> bytes:
@@ -22,7 +25,7 @@ def closing_tokens(calls: Iterable[str]) -> int:
 class Path:
     """Never changed once made. `base` stands for the messages before `start`, which are not at hand."""
 
-    __slots__ = ("_sums", "base", "closes", "end", "nodes", "start")
+    __slots__ = ("_sums", "base", "closes", "end", "nodes", "root", "start", "tip")
 
     def __init__(self, base: Base, nodes: list[Node], closes: tuple[str, ...] = ()) -> None:
         self.base = base
@@ -30,22 +33,17 @@ class Path:
         self.closes = closes  # Calls that a prompt must close after the last message.
         self.start = base.count
         self.end = base.count + len(nodes)
+        self.root = nodes[0].id if nodes and not base.count else base.root
+        self.tip = nodes[-1].id if nodes else base.id
         self._sums: list[int] | None = None
 
     def __getitem__(self, position: int) -> Message:
-        return self.node(position).message
+        assert position >= self.start
+        return self.nodes[position - self.start].message
 
     def node(self, position: int) -> Node:
         assert position >= self.start
         return self.nodes[position - self.start]
-
-    @property
-    def root(self) -> bytes:
-        return self.base.root if self.start else self.id_after(min(1, self.end))
-
-    @property
-    def tip(self) -> bytes:
-        return self.id_after(self.end)
 
     @property
     def tokens(self) -> int:
@@ -53,14 +51,14 @@ class Path:
 
     def id_after(self, count: int) -> bytes:
         """The id that names the first `count` messages."""
-        return self.node(count - 1).id if count > self.start else self.base.id
+        return self.nodes[count - 1 - self.start].id if count > self.start else self.base.id
 
     def passes(self, anchor: bytes, count: int) -> bool:
         return self.start <= count <= self.end and self.id_after(count) == anchor
 
     def tokens_from(self, position: int) -> int:
         if self._sums is None:
-            self._sums = list(accumulate([node.tokens for node in self.nodes], initial=0))
+            self._sums = list(accumulate(map(_TOKENS, self.nodes), initial=0))
         tokens = self._sums[-1] - self._sums[position - self.start]
         return tokens + closing_tokens(self.closes) if self.closes else tokens
 

@@ -4,7 +4,9 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from sqlite3 import Connection
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from foldline.errors import SetupError, StoreError
 from foldline.store import sqlite_counters
@@ -39,9 +41,14 @@ COMMIT;
 """
 _IS_KEY = "space = ? AND owner = ? AND name = ?"
 _IS_LIVE = "(expires_ms IS NULL OR expires_ms > ?)"
+_FIND = f"SELECT id, length, stamp, bookmark, state, expires_ms FROM logs WHERE {_IS_KEY} AND {_IS_LIVE}"
+_RELIST = """
+UPDATE logs SET (listed_ms, expires_ms) = (?, ?) WHERE id = ? AND NOT (? AND id IS (
+    SELECT id FROM logs WHERE space = ? AND listed_ms IS NOT NULL ORDER BY listed_ms DESC, id DESC LIMIT 1))
+"""
 
 
-class _Log(NamedTuple):
+class _Log(Struct):
     id: int
     length: int
     stamp: bytes
@@ -174,8 +181,7 @@ def _place(log_id: int, position: int) -> int:
 
 
 def _find(db: Connection, key: Key) -> _Log | None:
-    query = f"SELECT id, length, stamp, bookmark, state, expires_ms FROM logs WHERE {_IS_KEY} AND {_IS_LIVE}"
-    row = db.execute(query, (*key, now_ms())).fetchone()
+    row = db.execute(_FIND, (*key, now_ms())).fetchone()
     return _Log(*row) if row else None
 
 
@@ -193,11 +199,6 @@ def _follows(db: Connection, log: _Log, cursor: Cursor) -> bool:
 def _entries(db: Connection, log: _Log, start: int, stop: int) -> list[bytes]:
     query = "SELECT data FROM entries WHERE place >= ? AND place < ? ORDER BY place"
     return [data for (data,) in db.execute(query, (_place(log.id, start), _place(log.id, stop)))]
-
-
-def _heads_list(db: Connection, key: Key, log: _Log) -> bool:
-    query = "SELECT id FROM logs WHERE space = ? AND listed_ms IS NOT NULL ORDER BY listed_ms DESC, id DESC LIMIT 1"
-    return bool(db.execute(query, (key.space,)).fetchone() == (log.id,))
 
 
 def _holder(db: Connection, key: Key) -> bytes | None:
@@ -268,8 +269,8 @@ def _commit(db: Connection, key: Key, cursor: Cursor, write: Write, lease: bytes
             "UPDATE logs SET (length, stamp, bookmark, state) = (?, ?, ?, ?) WHERE id = ?", (*values[:4], log_id)
         )
         # These two are indexed, so each change writes more pages. The log that heads its list can keep its place.
-        if write.ttl_ms or log.expires_ms or not (write.listed and _heads_list(db, key, log)):
-            db.execute("UPDATE logs SET (listed_ms, expires_ms) = (?, ?) WHERE id = ?", (*values[4:], log_id))
+        may_keep = write.listed and not (write.ttl_ms or log.expires_ms)
+        db.execute(_RELIST, (*values[4:], log_id, may_keep, key.space))
     else:
         _erase(db, _IS_KEY, key)  # An expired log may still have the name.
         log_id = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *values)).lastrowid or 0

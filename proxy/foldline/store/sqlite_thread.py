@@ -8,7 +8,9 @@ import queue
 import sqlite3
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from foldline.errors import StoreError
 
@@ -18,7 +20,7 @@ T = TypeVar("T")
 Mode = Literal["read", "write", "durable", "alone"]
 
 
-class _Job(NamedTuple):
+class _Job(Struct, eq=False):
     mode: Mode
     work: Callable[[sqlite3.Connection], Any]
     future: asyncio.Future[Any]

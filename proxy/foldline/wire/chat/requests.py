@@ -12,6 +12,7 @@ from foldline.wire.dialect import Prompt, Request
 from foldline.wire.jsontext import Json, JsonError, dumps
 
 _SCHEMAS = ("tools", "functions", "response_format")
+_LIMITS = ("max_completion_tokens", "max_tokens")
 _LARGE = frozenset(("messages", *_SCHEMAS))
 
 
@@ -28,6 +29,7 @@ def split_request(body: bytes, model: str | None = None) -> Request:
     options = values.get("stream_options")
     if not isinstance(options, dict | None):
         raise malformed("stream_options", "must be an object")
+    limits = [positive(values[name]) or 0 for name in _LIMITS if name in values]
     return Request(
         body,
         fields,
@@ -37,10 +39,10 @@ def split_request(body: bytes, model: str | None = None) -> Request:
         schemas={name: fields[name] for name in _SCHEMAS if name in fields},
         stream=stream,
         wants_usage=bool(options and options.get("include_usage")),
-        reply_limit=positive(values.get("max_completion_tokens")) or positive(values.get("max_tokens")),
+        reply_limit=next(filter(None, limits), None),
         choices=positive(values.get("n")) or 1,
         first_index=leading,
-        stated_limit=max(positive(values.get("max_completion_tokens")) or 0, positive(values.get("max_tokens")) or 0),
+        stated_limit=max(limits, default=0),
     )
 
 
