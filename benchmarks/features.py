@@ -59,6 +59,20 @@ async def on_a_history(proxy, size, messages):
     return figures, stalls
 
 
+async def on_facts(proxy, count):
+    lines = "\n".join(json.dumps({"text": f"{prose(10)} {n}"}) for n in range(count))
+    figures, stalls = {}, {}
+    steps = (("import", "POST", "/facts/import", lines), ("export", "GET", "/facts/export"), ("erase", "DELETE", ""))
+    for name, method, path, *body in steps:
+
+        def work(user, method=method, path=path, body=body):
+            return ok(proxy.send(method, f"/api/users/{user}{path}", *body))
+
+        figures[f"{name} {count:,} facts"] = await proxy.ms_of(work)
+        stalls[f"{name} {count:,} facts"] = await longest_stall_ms(proxy, work("watched"))
+    return figures, stalls
+
+
 async def on_tools(proxy):
     async with agent_at(proxy) as agent:
         await agent.list_tasks()
@@ -115,6 +129,10 @@ async def main(_=None):
                     for column, found in zip((figures, stalls), await on_a_history(proxy, size, messages), strict=True):
                         column |= found
                 figures |= await on_tools(proxy)
+            async with bench.running(proxies.foldline(store, FOLDLINE_FACTS="true")) as proxy:
+                for count in (10_000, 100_000):
+                    for column, found in zip((figures, stalls), await on_facts(proxy, count), strict=True):
+                        column |= found
             for route, variables in routes.items():
                 async with bench.running(proxies.foldline(store, **variables)) as proxy:
                     figures |= await on_a_route(proxy, route)

@@ -14,7 +14,10 @@ INLINE_BYTES = 32_768
 
 
 async def off_loop(size_bytes: int, work: Callable[[], T]) -> T:
-    """Run `work` here if its input is small, and on a thread otherwise."""
+    """Run `work` here if its input is small, and on a thread otherwise.
+
+    A thread gives way only between Python's own steps, so `work` should loop in Python, not in one `map`.
+    """
     return work() if size_bytes <= INLINE_BYTES else await asyncio.to_thread(work)
 
 

@@ -267,3 +267,19 @@ async def test_an_embedding_model_is_used_and_a_change_of_it_embeds_again(serve,
         await until(is_found, 60)
         assert "Beta" not in model.last.text
     assert sum(b"Alpha" in call.raw for call in model.others) == 2
+
+
+async def test_a_large_import_is_exported_whole_and_cleared_on_every_replica(serve, store_url):
+    one, two = [await serve(store=store_url, facts=True) for _ in range(2)]
+    lines = [{"text": f"Owns book {n}", "namespace": "odd" if n % 2 else "even"} for n in range(15_000)]
+    imported = await one.send("POST", "/api/users/ann/facts/import", "\n".join(map(json.dumps, lines)))
+    assert imported.json == {"imported": 15_000}
+
+    async def texts(proxy):
+        exported = await proxy.send("GET", "/api/users/ann/facts/export")
+        assert int(exported.headers["Content-Length"]) == len(exported.raw)
+        return [json.loads(line)["text"] for line in exported.raw.splitlines()]
+
+    assert await texts(two) == [line["text"] for line in lines]
+    assert (await two.send("DELETE", "/api/users/ann/facts?namespace=odd")).json["facts"] == 7500
+    assert await texts(one) == await texts(two) == [line["text"] for line in lines[::2]]

@@ -8,6 +8,7 @@ import hashlib
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -115,11 +116,15 @@ class Conversations:
         tree: Tree,
         decide: Callable[[Tree], Change | None],
         lease: Lease | None = None,
+        adds: int = 0,
     ) -> bool:
-        """Commit what `decide` makes of the latest tree, and release `lease`. False if `tree`'s log is gone."""
+        """Commit what `decide` makes of the latest tree, and release `lease`. False if `tree`'s log is gone.
+
+        A `decide` that `adds` many entries runs on a thread.
+        """
         async with conversation.lock:
             while conversation.tree is tree:
-                change = decide(tree)
+                change = await off_loop(adds * _ENTRY_WORK_BYTES, partial(decide, tree))
                 if change is None:
                     return True
                 if await self._commit(conversation, change, lease if lease and lease.held else None):
@@ -196,7 +201,7 @@ class Conversations:
             tree = conversation.tree = Tree()
         if page.entries:
             size_bytes = sum(map(len, page.entries))
-            entries = await off_loop(size_bytes // 16, lambda: list(map(records.decode_entry, page.entries)))
+            entries = await off_loop(size_bytes // 16, lambda: [records.decode_entry(entry) for entry in page.entries])
             if not tree.cursor.length:
                 tree.first = page.cursor.length - len(entries)
             tree.add(entries, size_bytes)
@@ -208,7 +213,7 @@ class Conversations:
     async def _commit(self, conversation: Conversation, change: Change, lease: Lease | None) -> bool:
         tree, key, state = conversation.tree, conversation.key, change.state
         entries = await off_loop(
-            len(change.entries) * _ENTRY_WORK_BYTES, lambda: list(map(records.encode, change.entries))
+            len(change.entries) * _ENTRY_WORK_BYTES, lambda: [records.encode(entry) for entry in change.entries]
         )
         write = Write(
             entries,

@@ -52,9 +52,9 @@ def new_id() -> str:
     return f"fact_{os.urandom(8).hex()}"
 
 
-def gist(namespace: str, text: str) -> tuple[str, str]:
+def gist(namespace: str, text: str) -> str:
     """Equal for two facts that differ only in case, spacing or a full stop."""
-    return namespace, " ".join(text.casefold().split()).rstrip(".")
+    return f"{namespace}\n{' '.join(text.casefold().split()).rstrip('.')}"
 
 
 class Facts(Table[Fact]):
@@ -75,7 +75,7 @@ class Facts(Table[Fact]):
         return self.rows.get(self._gists.get(gist(namespace, text), ""))
 
     def _cleared(self) -> None:
-        self._gists: dict[tuple[str, str], str] = {}
+        self._gists: dict[str, str] = {}
         self.index: Index | None = None
         self.unindexed: dict[str, None] = {}  # The ids that have changed since the index was brought up to date.
 

@@ -70,15 +70,16 @@ class Searcher:
         async with facts.indexing:
             index, changed = facts.index, facts.unindexed
             if index is None or index.is_mostly_struck:
-                index, changed = None, dict.fromkeys(facts.rows)
-            rows = [facts.rows[fact_id] for fact_id in changed if fact_id in facts.rows]
+                index, changed, rows = None, {}, list(facts.rows.values())
+            else:
+                rows = [facts.rows[fact_id] for fact_id in changed if fact_id in facts.rows]
             facts.index, facts.unindexed = None, (fresh := dict[str, None]())  # If we are cancelled, it is built anew.
 
             def run() -> tuple["Index", T]:
                 from foldline.memory.index import Index
 
                 made = index or Index(self._model)
-                if changed:
+                if changed or rows:
                     made.update(changed, rows)
                 return made, work(made)
 

@@ -1,6 +1,6 @@
 """What an owner can do with a user's facts between turns, and erasing a user."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -24,7 +24,7 @@ from foldline.memory.records import (
 )
 from foldline.settings import Settings
 from foldline.store.interface import Key, now_ms
-from foldline.store.table import Edit, Tables
+from foldline.store.table import Edit, Tables, for_rows
 from foldline.wire.jsontext import JsonError, in_words, loads
 
 Text = Annotated[str, Meta(pattern=r"\S", max_length=MOST_CHARS)]
@@ -43,7 +43,7 @@ class FactRow(Struct, omit_defaults=True):
     score: float | None = None
 
 
-class FactLine(Struct):
+class FactLine(Struct, gc=False):
     """A line of an export. Only `text` is needed."""
 
     text: Text
@@ -89,9 +89,9 @@ class Users:
         self.erasers: list[Eraser] = []  # For what other features keep of a user.
         self._conversations = conversations
 
-    async def add(self, owner: str, user: str, lines: Iterable[FactLine], namespace: str | None = None) -> list[Fact]:
+    async def add(self, owner: str, user: str, lines: Sequence[FactLine], namespace: str | None = None) -> list[Fact]:
         """All or none. One that is already there keeps its id, and takes the later date."""
-        facts, added = self.tables.at(Facts, owner, user), dict[tuple[str, str], Fact]()
+        facts, added = self.tables.at(Facts, owner, user), dict[str, Fact]()
 
         def decide() -> Edit[Fact] | None:
             added.clear()
@@ -104,7 +104,7 @@ class Users:
                 raise CallerError(f"A user may have {MOST_FACTS:,} facts. Delete some first.", code="too_many")
             return Edit(list(added.values())) if added else None
 
-        await facts.change(decide)
+        await facts.change(decide, reads=len(lines))
         return list(added.values())
 
     async def correct(self, owner: str, user: str, fact_id: str, text: str, namespace: str | None) -> Fact:
@@ -127,11 +127,10 @@ class Users:
         return len(await self.tables.at(Facts, owner, user).scrub(lambda fact: namespace in (None, fact.namespace)))
 
     async def lines(self, owner: str, user: str, namespace: str | None = None) -> list[FactLine]:
-        return [
-            FactLine(fact.text, fact.namespace, moment(fact.updated_ms), fact.source, user, owner)
-            for fact in (await self.tables.fresh(Facts, owner, user)).rows.values()
-            if namespace in (None, fact.namespace)
-        ]
+        facts = list((await self.tables.fresh(Facts, owner, user)).rows.values())
+        wanted = (fact for fact in facts if namespace in (None, fact.namespace))
+        lines = (FactLine(f.text, f.namespace, moment(f.updated_ms), f.source, user, owner) for f in wanted)
+        return await for_rows(len(facts), lambda: list(lines))
 
     async def with_facts(self, owner: str | None) -> list[Key]:
         return list(dict.fromkeys([key async for key, count in self.tables.listed(Facts, owner) if count]))

@@ -1,5 +1,6 @@
 """Builds the redis-py client that a store URL names: standalone, Sentinel or Cluster, each with or without TLS."""
 
+import asyncio
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,11 +9,13 @@ from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import ConstantBackoff
+from redis.connection import PythonRespSerializer
 from redis.exceptions import RedisError
 
 from foldline.errors import SetupError
 
 _SENTINEL_PORT = 26379
+_FEW_VALUES, _PIECE_BYTES = 64, 16_384
 _LANE_CONNECTIONS = 16
 
 
@@ -80,7 +83,12 @@ class ScriptLane:
         if connection:
             try:
                 command: Any = ("EVALSHA", script.sha, len(keys), *keys, *values)
-                await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
+                if len(values) <= _FEW_VALUES:
+                    packed = hiredis.pack_command(command)
+                else:  # hiredis would hold the event loop until it had copied them all.
+                    packer: Any = PythonRespSerializer(_PIECE_BYTES, connection.encoder.encode)
+                    packed = await asyncio.to_thread(packer.pack, *command)
+                await connection.send_packed_command(packed, check_health=False)
                 return await connection.read_response()
             except RedisError:
                 await connection.disconnect(nowait=True)

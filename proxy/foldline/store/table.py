@@ -6,7 +6,7 @@ own indexes up to date through `_cleared` and `_changed`.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -15,10 +15,12 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write
+from foldline.tasks import off_loop
 
 _ROWS_AN_ENTRY, _EDITS_AT_ONCE = 200, 1000
 _SPARE_EDITS = 200  # A log is rewritten once it holds this many more edits than twice its rows.
 _ROW_BYTES = 800  # About what Python spends on a row and its places in the indexes.
+_ROW_WORK_BYTES = 50  # Handling a row takes about as long as counting this much.
 _PAGE_ROWS = 500
 
 
@@ -28,6 +30,7 @@ class _Identified(Protocol):
 
 
 R = TypeVar("R", bound=_Identified)
+V = TypeVar("V")
 
 
 class Edit(Struct, Generic[R], frozen=True, array_like=True):
@@ -65,15 +68,18 @@ class Table(Generic[R]):
         async with self._lock:
             await self._refresh()
 
-    async def change(self, decide: Callable[[], Edit[R] | None], scrub: bool = False, blind: bool = False) -> None:
+    async def change(
+        self, decide: Callable[[], Edit[R] | None], scrub: bool = False, blind: bool = False, reads: int = 0
+    ) -> None:
         """Commit what `decide` makes of the latest rows. It may be called again, if another replica came first.
 
-        `scrub` leaves no trace of what is replaced. `blind` saves a read, where `decide` always gives an edit.
+        `scrub` leaves no trace of what is replaced. `blind` saves a read, where `decide` always gives an edit. One that
+        `reads` many rows runs on a thread.
         """
         async with self._lock:
             if not blind:
                 await self._refresh()
-            while (edit := decide()) is not None and not await self._commit(edit, scrub):
+            while (edit := await for_rows(reads, decide)) is not None and not await self._commit(edit, scrub):
                 await self._refresh()
 
     async def put(self, change: Callable[[], R | None]) -> R | None:
@@ -109,7 +115,7 @@ class Table(Generic[R]):
             holds_old_rows = self._edits > len(self.rows)  # The log does, and some of those may be unwanted too.
             return Edit(drops=[row.id for row in gone]) if gone or holds_old_rows else None
 
-        await self.change(decide, scrub=True)
+        await self.change(decide, scrub=True, reads=len(self.rows))
         return gone
 
     async def erase(self, if_empty: bool = False) -> int:
@@ -134,51 +140,69 @@ class Table(Generic[R]):
         self._cursor, self._edits, self._bytes = Cursor(), 0, 0
         self._cleared()
 
-    def _apply(self, edit: Edit[R]) -> None:
-        self._edits += len(edit.puts) + len(edit.drops)
-        for row_id in edit.drops:
-            if old := self.rows.pop(row_id, None):
-                self._changed(old, None)
-        for row in edit.puts:
-            old, self.rows[row.id] = self.rows.get(row.id), row
-            self._changed(old, row)
+    async def _apply(self, edits: Iterable[Edit[R]]) -> None:
+        """If this is cancelled part-way, the cursor has not moved, and a second pass ends the same."""
+        rested_at = self._edits
+        for edit in edits:
+            self._edits += len(edit.puts) + len(edit.drops)
+            for row_id in edit.drops:
+                if old := self.rows.pop(row_id, None):
+                    self._changed(old, None)
+            for row in edit.puts:
+                old, self.rows[row.id] = self.rows.get(row.id), row
+                self._changed(old, row)
+            if self._edits > rested_at + _EDITS_AT_ONCE:
+                rested_at = self._edits
+                await asyncio.sleep(0)
 
     async def _refresh(self) -> None:
         page = await self._store.open(self.key, self._cursor)
         if not page.follows:
             self._start_afresh()
         if page.entries:
-            rested_at = self._edits
-            for entry in page.entries:
-                self._apply(self.decoder.decode(entry))
-                if self._edits > rested_at + _EDITS_AT_ONCE:  # If we are cancelled here, a second pass ends the same.
-                    rested_at = self._edits
-                    await asyncio.sleep(0)
+            await self._apply(map(self.decoder.decode, page.entries))
             self._bytes += sum(map(len, page.entries))
             self._cursor, self.epoch = page.cursor, _decode_heading(page.state).epoch
             self.on_resize()
 
     async def _commit(self, edit: Edit[R], scrub: bool) -> bool:
-        drops, restarts = set(edit.drops), scrub or self._edits > 2 * len(self.rows) + _SPARE_EDITS
-        count = len(self.rows) - sum(row_id in self.rows for row_id in drops)
-        count += len({row.id for row in edit.puts if row.id not in self.rows or row.id in drops})
-        rows, gone = edit.puts, edit.drops
-        if restarts:
-            kept = {row_id: row for row_id, row in self.rows.items() if row_id not in drops}
-            rows, gone = list((kept | {row.id: row for row in edit.puts}).values()), ()
-        starts = range(0, len(rows) or 1, _ROWS_AN_ENTRY)
-        pieces = [Edit(rows[at : at + _ROWS_AN_ENTRY], () if at else gone) for at in starts]
-        epoch, entries = self.epoch or os.urandom(8), list(map(_encode, pieces))
+        restarts, epoch = scrub or self._edits > 2 * len(self.rows) + _SPARE_EDITS, self.epoch or os.urandom(8)
+        touched = len(edit.puts) + len(edit.drops) + restarts * len(self.rows)
+        entries, count = await for_rows(touched, lambda: self._encoded(edit, restarts))
         write = Write(entries, _encode(Heading(epoch, count)), ttl_ms=self.ttl_ms, restarts=restarts)
         if await self._store.commit(self.key, self._cursor, write) is not Outcome.DONE:
             return False
-        self._apply(edit)
+        await self._apply(_in_pieces(edit))
         if restarts:
             self._cursor, self._edits, self._bytes = Cursor(), count, 0
         self._bytes += sum(map(len, entries))
         self._cursor, self.epoch = Cursor(self._cursor.length + len(entries), write.stamp), epoch
         self.on_resize()
         return True
+
+    def _encoded(self, edit: Edit[R], restarts: bool) -> tuple[list[bytes], int]:
+        """The entries that store `edit`, and how many rows there are after it."""
+        drops = set(edit.drops)
+        count = len(self.rows) - sum(row_id in self.rows for row_id in drops)
+        count += len({row.id for row in edit.puts if row.id not in self.rows or row.id in drops})
+        if restarts:
+            kept = {row_id: row for row_id, row in self.rows.items() if row_id not in drops}
+            kept.update((row.id, row) for row in edit.puts)
+            edit = Edit(list(kept.values()))
+        return [_encode(piece) for piece in _in_pieces(edit)], count
+
+
+def _in_pieces(edit: Edit[R]) -> list[Edit[R]]:
+    """At least one, with the drops first."""
+    if len(edit.puts) + len(edit.drops) <= _ROWS_AN_ENTRY:
+        return [edit]
+    drops = [Edit[R]((), edit.drops[at : at + _ROWS_AN_ENTRY]) for at in range(0, len(edit.drops), _ROWS_AN_ENTRY)]
+    return drops + [Edit(edit.puts[at : at + _ROWS_AN_ENTRY]) for at in range(0, len(edit.puts), _ROWS_AN_ENTRY)]
+
+
+async def for_rows(count: int, work: Callable[[], V]) -> V:
+    """Run `work` on a thread if it handles many rows."""
+    return await off_loop(count * _ROW_WORK_BYTES, work)
 
 
 T = TypeVar("T", bound=Table[Any])

@@ -154,7 +154,9 @@ class Saver:
             turn.first_new = tree.stored_count(asked)
             return record_turn(tree, answered)
 
-        if not await self._conversations.write(turn.conversation, frame.tree, decide, turn.lease):
+        if not await self._conversations.write(
+            turn.conversation, frame.tree, decide, turn.lease, path.end - frame.state.messages
+        ):
             if turn.conversation.tree.cursor.length:
                 raise StoreError(
                     "The stored conversation was replaced during this turn. Send it again.", code="conversation_changed"

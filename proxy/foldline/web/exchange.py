@@ -76,6 +76,17 @@ class Exchange:
     def send_json(self, body: bytes, status: int = 200) -> None:
         self.send(status, [("Content-Type", "application/json"), ("Cache-Control", "no-store")], body)
 
+    async def send_document(self, content_type: str, body: bytes) -> None:
+        """A large one goes in pieces, so that other requests have their turn."""
+        headers = [("Content-Type", content_type), ("Cache-Control", "no-store")]
+        if len(body) <= _SMALL_BYTES:
+            self.send(200, headers, body)
+            return
+        await self.begin(200, [*headers, ("Content-Length", str(len(body)))])
+        for at in range(0, len(body), _SMALL_BYTES):
+            await self.write(body[at : at + _SMALL_BYTES])
+            await asyncio.sleep(0)
+
     async def begin(self, status: int, headers: Headers) -> None:
         self.response = web.StreamResponse(status=status, headers=self._with_ours(headers))
         self.response.headers.setdefault("X-Accel-Buffering", "no")  # nginx would hold a stream back.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from foldline.errors import CallerError
 from foldline.spend.keys import Keyring
 from foldline.spend.till import Till
+from foldline.tasks import off_loop
 from foldline.turn.locating import Locator
 from foldline.turn.pipeline import Pipeline
 from foldline.turn.turn import Ask
@@ -21,6 +22,7 @@ from foldline.wire.jsontext import JsonError
 
 COUNT_ENDPOINTS = {"responses": "responses/input_tokens", "messages": "messages/count_tokens"}
 
+_SPLITS_FASTER = 100  # Than a text is counted.
 _OURS = re.compile(r"chat/completions|messages(/count_tokens)?|(responses|conversations)(/.*)?", re.IGNORECASE)
 # With the proxy's key, anything that the provider stores (files, batches, voices) would be shared between teams.
 _STATELESS = re.compile(
@@ -56,7 +58,8 @@ class ModelEndpoints:
     async def _ask(self, exchange: Exchange) -> Ask:
         http = exchange.request
         caller = await self._caller(exchange)
-        request = exchange.dialect.split_request(await exchange.body(), http.match_info.get("deployment"))
+        body, deployment = await exchange.body(), http.match_info.get("deployment")
+        request = await off_loop(len(body) // _SPLITS_FASTER, lambda: exchange.dialect.split_request(body, deployment))
         _check_allowed(caller, request.model)
         ask = await self._locator.locate(ask_from(http, caller, exchange.dialect, request))
         exchange.note(model=request.model, conversation=ask.conversation_id, stream=request.stream)

@@ -102,10 +102,8 @@ class Operation:
             except msgspec.ValidationError as error:
                 raise CallerError(f"The request body is wrong: {in_words(error)}.", code="invalid_value") from None
         answer = await self.run(Call(exchange.request, caller, body))
-        if isinstance(answer, Document):
-            exchange.send(200, [("Content-Type", answer.content_type)], answer.body)
-        else:
-            exchange.send_json(dumps(answer))
+        document = answer if isinstance(answer, Document) else Document("application/json", dumps(answer))
+        await exchange.send_document(document.content_type, document.body)
 
 
 def listing(rows: list[T], offset: int, limit: int) -> Listing[T]:

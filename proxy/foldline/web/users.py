@@ -17,6 +17,7 @@ from foldline.memory.users import (
     row_of,
 )
 from foldline.settings import Settings
+from foldline.store.table import for_rows
 from foldline.tasks import off_loop
 from foldline.values import is_loopback
 from foldline.web.api import Deleted
@@ -96,15 +97,12 @@ class UsersApi:
     async def _export_facts(self, call: Call) -> Document:
         """Get a user's facts as JSON Lines."""
         lines = await self._users.lines(*await self._whose(call), _namespace(call))
-        return Document("application/jsonl", await off_loop(len(lines) * 50, lambda: b"".join(map(as_line, lines))))
+        return Document("application/jsonl", await for_rows(len(lines), lambda: b"".join(map(as_line, lines))))
 
     async def _import_facts(self, call: Call) -> Imported:
         """Add the facts in a body of JSON Lines: all of them, or none."""
         owner, user = await self._whose(call, adds=True)
-        stripped = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in call.body.splitlines())
-        lines = await off_loop(len(call.body), lambda: [read_line(*each) for each in enumerate(stripped, 1) if each[1]])
-        if len({(line.owner, line.user) for line in lines if line.user}) > 1:
-            raise malformed("user", "differs between the lines. Import several users with `foldline facts import`")
+        lines = await off_loop(len(call.body), lambda: _lines_in(call.body))
         return Imported(len(await self._users.add(owner, user, lines, _namespace(call))))
 
     async def _correct_fact(self, call: Call) -> FactRow:
@@ -133,6 +131,14 @@ class UsersApi:
         if adds:
             check_keeps_facts(self._settings, owner)
         return owner, user
+
+
+def _lines_in(body: bytes) -> list[FactLine]:
+    stripped = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in body.splitlines())
+    lines = [read_line(number, line) for number, line in enumerate(stripped, 1) if line]
+    if len({(line.owner, line.user) for line in lines if line.user}) > 1:
+        raise malformed("user", "differs between the lines. Import several users with `foldline facts import`")
+    return lines
 
 
 def _namespace(call: Call) -> str | None:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import re
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 DIMENSIONS = 128  # The model is trained so that its first dimensions stand alone.
+
+_USED = re.compile("▁?[a-z]*")  # The pieces of lower-case words.
 
 
 class _Model(msgspec.Struct):
@@ -52,7 +55,7 @@ def _loaded() -> tuple[tiktoken.Encoding, NDArray[np.float16]]:
     folder = Path(spec.origin).parent
     text = (folder / "tokenizers" / "l2_supercat_tokenizer_config.json").read_bytes()
     vocabulary = msgspec.json.decode(text, type=_Tokenizer).model.vocab
-    ranks = {piece.replace("▁", " ").encode(): rank for piece, rank in vocabulary.items()}
+    ranks = {piece.replace("▁", " ").encode(): rank for piece, rank in vocabulary.items() if _USED.fullmatch(piece)}
     with safe_open(folder / "weights" / "l2_supercat_256.safetensors", framework="np") as weights:
         table = weights.get_slice("embedding.weight")[:, :DIMENSIONS]
     return tiktoken.Encoding("wordllama", pat_str=r" ?[a-z]+", mergeable_ranks=ranks, special_tokens={}), table
