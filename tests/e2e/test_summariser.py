@@ -31,6 +31,13 @@ async def test_a_failed_summary_is_not_kept_and_excerpts_stand_in(serve, model, 
     assert (await proxy.history())[:-1] == LONG
 
 
+async def test_excerpts_of_a_very_long_history_come_from_both_its_ends(serve, model):
+    proxy, late = await serve(budget=2000, recall="off"), [user("My locker is BY-902."), assistant("Noted.")]
+    model.summarise = FAILURES["rate limit"]
+    served = await proxy.say(*LONG[:2], *chat(300, 300), *late, *LONG[2:])
+    assert (served["Compaction"], "AX-4471" in model.last.text, "BY-902" in model.last.text) == ("fallback", True, True)
+
+
 async def test_failures_back_off_and_the_stopgap_is_replaced_afterwards(serve, store_url, model):
     proxy = await serve(store=store_url, budget=2000)
     model.summarise = FAILURES["rate limit"]

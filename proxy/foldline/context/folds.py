@@ -15,6 +15,8 @@ from foldline.wire import inserts
 from foldline.wire.dialect import Dialect
 from foldline.wire.message import Lasting
 
+_OPENING_READ_TOKENS, _LATEST_READ_TOKENS = 50_000, 100_000
+
 
 class Folder:
     """Every fold that it makes reaches at least as far as `present`, which speaks for the messages before it."""
@@ -54,7 +56,7 @@ class Folder:
         if cut <= fold.at:
             return fold
         lines = fold.excerpts.splitlines()
-        for position in range(fold.at, cut):
+        for position in self._excerpted(fold.at, cut):
             lines += excerpts.lines_of(self._dialect.view(self._path[position].raw))
         picked = excerpts.pick(lines, max(notes_tokens - self._meter.count(fold.notes), notes_tokens // 2), self._meter)
         return replace(self.moved(fold, cut, names_tokens), excerpts=picked)
@@ -71,6 +73,12 @@ class Folder:
             return fold
         views = (self._dialect.view(step.raw) for step in reversed(steps))
         return replace(fold, names=names.still_useful(views, fold.names, names_tokens, self._meter))
+
+    def _excerpted(self, start: int, stop: int) -> list[int]:
+        """Excerpts are few and a turn waits for them, so of a very long stretch only the two ends are read."""
+        left = self._path.tokens_from
+        opening_until, latest_from = left(start) - _OPENING_READ_TOKENS, left(stop) + _LATEST_READ_TOKENS
+        return [at for at in range(start, stop) if left(at) > opening_until or left(at + 1) < latest_from]
 
 
 def _still_lasting(pinned: list[Pinned], spare_tokens: int | None) -> tuple[Pinned, ...]:
