@@ -17,7 +17,9 @@ _ESCAPED_BREAK = re.compile(r"\\[nrt]")
 
 def names_in(text: str) -> Counter[str]:
     """In the order in which they first appear."""
-    found = Counter(_WORD.findall(text, 0, _SCANNED_CHARS))
+    found = Counter(
+        [word for word in _WORD.findall(text, 0, _SCANNED_CHARS) if not (word.isalpha() and word.islower())]
+    )
     return Counter({word: times for word, times in found.items() if _NAMELIKE.search(word)})
 
 
