@@ -58,3 +58,21 @@ async def test_a_conversation_is_titled_by_the_users_own_words(serve, model):
     for _ in range(2):
         history += [(await proxy.say(*history, id=None, headers=headers)).message, user("Go on.")]
     assert (await proxy.api("s")).json["title"] == "Fix the build."
+
+
+async def test_a_small_budget_that_drops_the_rules_drops_them_for_no_other(serve, model):
+    proxy = await serve(budget=4000, recall="off")
+    await proxy.say(user(f"{RULES[0]}\nHello."), *chat(6)[1:], user("Go on."))
+    await proxy.say(user("Briefly."), headers={"X-Foldline-Budget": "600"})
+    for turn in range(60):
+        await proxy.say(user(words(100, turn)))
+    assert [turn for turn, call in enumerate(model.turns) if RULE not in call.text] == [1]
+
+
+@pytest.mark.parametrize("summary", ["Notes.", ""], ids=["summary", "excerpts"])
+async def test_recall_and_excerpts_do_not_repeat_the_rules(serve, model, summary):
+    proxy, model.summarise = await serve(budget=3000), summary
+    opening = user(f"{RULES[0]}\nThe padlock code is in the teal binder.")
+    served = await proxy.say(opening, *chat(60)[1:], user("What did I say about the padlock code and quokka-lint?"))
+    assert (int(served["Recalled-Tokens"]) > 0, model.last.text.count(RULE)) == (True, 1)
+    assert "teal binder" in model.last.messages[-1]["content"]

@@ -62,6 +62,48 @@ async def test_a_copy_carries_the_whole_store_there_and_back(serve, redis_server
         await check_carried(new, model, approval, key)
 
 
+async def test_an_approval_stays_with_a_conversation_that_cannot_move(serve, model, tmp_path):
+    proxy = await serve(budget=2000, facts=True, approvals=gate("1ms"))
+    for key in ("k", "new"):
+        await proxy.say(user(key), key=key)
+    approval = await fill(proxy, model)
+    assert (await run(tmp_path, "conversations", "move", "--from-key", "k", "--to-key", "new")).returncode == 1
+    await decide(proxy, approval, True)
+    assert "tool_calls" in (await ask(proxy, APIS["chat"], False)).message
+
+
+async def test_a_move_from_or_to_nobody_is_refused(serve, tmp_path):
+    await (await serve(**team())).say(user("Hello."))
+    for flags in (("--from", "a", "--to-key", "slip"), ("--from", "slip", "--to", "a")):
+        done = await run(tmp_path, "conversations", "move", *flags, FOLDLINE_TEAMS=json.dumps(team()["teams"]))
+        assert done.returncode == 1
+    assert b'"owner":"a"' in (await run(tmp_path, "conversations", "list")).stdout
+
+
+async def test_a_second_copy_catches_up_and_names_what_could_not_arrive(serve, redis_server, tmp_path):
+    old, new = [await serve(store=store, **team(cap={"usd": 50})) for store in (None, redis_server.url)]
+    for _ in range(3):
+        await old.say(user("Hello."))
+        assert (await run(tmp_path, "copy", "--to", redis_server.url)).returncode == 0
+    assert (await new.history(), await usage(new)) == (await old.history(), await usage(old))
+    assert (await new.send("GET", "/api/caps")).json == (await old.send("GET", "/api/caps")).json
+
+    await new.say(user("Only here."))
+    assert (await run(tmp_path, "copy", "--to", redis_server.url)).returncode == 0
+    await old.say(user("Only there."))
+    done = await run(tmp_path, "copy", "--to", redis_server.url)
+    assert (done.returncode, b"such as 'c'" in done.stderr, (await new.history())[-2]) == (1, True, user("Only here."))
+
+
+async def test_a_slip_in_a_redis_address_is_named(redis_server, tmp_path):
+    place = f"127.0.0.1:{redis_server.port}"
+    slips = {place: b"redis://HOST", f"redis:/{place}": b"redis://HOST", f"redis://{place}/x": b"number of a database"}
+    slips |= {f"redis://{place}/99": b"no database", f"redis://nobody:wrong@{place}/0": b"password"}
+    for to, expected in slips.items():
+        done = await run(tmp_path, "copy", "--to", to)
+        assert (done.returncode, expected in done.stderr) == (1, True), done.stderr
+
+
 async def test_a_copy_to_nowhere_is_refused(tmp_path):
     for to in ("", "memory://", tmp_path / "foldline.db"):
         done = await run(tmp_path, "copy", "--to", to)

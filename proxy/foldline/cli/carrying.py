@@ -1,17 +1,18 @@
 """Carries what a store holds beside its conversations: to another owner, or to another store."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from itertools import zip_longest
 from typing import Any
 
 from foldline.agents.approvals import HELD_SPACE, Docket
 from foldline.agents.board import Board
 from foldline.agents.mail import Mailbox
-from foldline.agents.records import HELD_MS, Approval
+from foldline.agents.records import HELD_MS, Approval, Letter
 from foldline.memory.records import Facts, Remarks
 from foldline.spend.keys import KEYS_SPACE, MOST_LISTED
 from foldline.spend.postings import new_id
-from foldline.store.counters import Counters
+from foldline.store.counters import Counters, Tally
 from foldline.store.interface import Cursor, Key, Outcome, Store, Write
 from foldline.store.table import Edit, Table, Tables
 
@@ -25,15 +26,17 @@ _COPIED: dict[str, type[Table[Any]]] = {"facts": Facts, **_MOVED}  # A move merg
 _COUNTERS_AT_ONCE = 500
 
 
-async def move_tables(tables: Tables, owner: str, to: str) -> Counter[str]:
-    """How many of each kind moved."""
+async def move_tables(tables: Tables, owner: str, to: str, stayed: Set[str]) -> Counter[str]:
+    """How many of each kind moved. An approval or a handoff stays with a conversation that `stayed`."""
     moved = Counter[str]()
     for label, kind in _MOVED.items():
         for key in [key async for key, _ in tables.listed(kind, owner)]:
             source, target = await tables.fresh(kind, owner, key.name), tables.at(kind, to, key.name)
-            moved[label] += len(source.rows)
-            while source.rows:
-                await _move_rows(tables.store, source, target)
+            ids = set[str]()
+            while rows := {row.id: row for row in source.rows.values() if _conversation_of(row) not in stayed}:
+                await _move_rows(tables.store, source, target, rows)
+                ids.update(rows)
+            moved[label] += len(ids)
             await source.erase(if_empty=True)
     return moved
 
@@ -51,9 +54,8 @@ async def copy_rest(source: Tables, target: Tables) -> Counter[str]:
     return copied
 
 
-async def _move_rows(store: Store, source: Table[Any], target: Table[Any]) -> None:
+async def _move_rows(store: Store, source: Table[Any], target: Table[Any], rows: dict[str, Any]) -> None:
     """A server may be running: a row that it changes meanwhile stays, and a held reply is never in two places."""
-    rows = dict(source.rows)
     for key in _held_replies(source.key.owner, rows.values()):
         page = await store.open(key, Cursor())
         if page.entries and await store.delete(key, page.cursor):
@@ -71,6 +73,10 @@ async def _copy_rows(source: Store, target: Store, ours: Table[Any], theirs: Tab
     return len(rows)
 
 
+def _conversation_of(row: object) -> str | None:
+    return row.conversation if isinstance(row, Approval | Letter) else None
+
+
 def _held_replies(owner: str, rows: Iterable[object]) -> set[Key]:
     return {Key(HELD_SPACE, owner, row.held) for row in rows if isinstance(row, Approval) and row.held}
 
@@ -80,10 +86,16 @@ async def _hold(store: Store, key: Key, entries: list[bytes]) -> None:
 
 
 async def _copy_counters(source: Counters, target: Counters) -> int:
+    """Of two, the larger stands: either may have begun as a copy of the other, so they cannot be added up."""
     copied = 0
     for account in await source.accounts():
-        present = {(book, name) for book, name, _ in await target.read(account, "", "~")}
-        lacking = [tally for tally in await source.read(account, "", "~") if (tally.book, tally.name) not in present]
+        present, lacking = {(book, name): amounts for book, name, amounts in await target.read(account, "", "~")}, []
+        for book, name, amounts in await source.read(account, "", "~"):
+            more = tuple(
+                ours - theirs for ours, theirs in zip_longest(amounts, present.get((book, name), ()), fillvalue=0)
+            )
+            if next(filter(None, more), 0) > 0:
+                lacking.append(Tally(book, name, more))
         for at in range(0, len(lacking), _COUNTERS_AT_ONCE):
             await target.settle(account, new_id(), lacking[at : at + _COUNTERS_AT_ONCE])
         copied += len(lacking)

@@ -136,8 +136,10 @@ def move(
         _say(f"Moved {len(keys) - len(stayed)} to {target}.")
         if not ids and source and source != target:
             rest = {"users with facts": await curator.users.move(source, target)}
-            if listed := printing.counts(rest | await carrying.move_tables(curator.tables, source, target)):
+            if listed := printing.counts(rest | await carrying.move_tables(curator.tables, source, target, {*stayed})):
                 _say(f"Moved too: {listed}.")
+            elif not keys:
+                raise SetupError(f"{source} has nothing to move. `list` shows each conversation's owner.")
         if stayed:
             raise SetupError(f"{target} already has these ids, so they were not moved: {', '.join(map(repr, stayed))}.")
 

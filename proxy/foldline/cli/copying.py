@@ -30,11 +30,16 @@ def copy(
         async with opened(settings, creates=True) as new_store:
             if new_store.label == source.tables.store.label:
                 raise SetupError("--to names the store that is being copied. Name the old one with --store.")
+            for hazard in await new_store.hazards():
+                print(f"Warning: {hazard}", file=sys.stderr)
             target = Curator(settings, new_store)
-            conversations, already = await source.copy_to(target)
-            copied = {"conversations": conversations, **await carrying.copy_rest(source.tables, target.tables)}
-        print(f"Copied to {new_store.label}: {printing.counts(copied) or 'nothing'}.", file=sys.stderr)
-        if already:
-            print(f"It had {already} of the conversations already, and keeps its own.", file=sys.stderr)
+            copied = {"conversations": await source.copy_to(target)}
+            copied |= await carrying.copy_rest(source.tables, target.tables)
+            print(f"Copied to {new_store.label}: {printing.counts(copied) or 'nothing'}.", file=sys.stderr)
+            if missing := await source.missing_from(target):
+                raise SetupError(
+                    f"The new store lacks {len(missing):,} of the conversations, such as {missing[0].name!r}: it has "
+                    "others with those ids, or has evicted them. Keep the old store."
+                )
 
     on_store(config, store, work)

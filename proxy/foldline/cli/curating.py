@@ -1,7 +1,7 @@
 """An operator's work on the store, for the commands."""
 
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from foldline.agents.approvals import Approvals
@@ -9,7 +9,7 @@ from foldline.errors import SetupError
 from foldline.history import archive, describing
 from foldline.history.conversations import NAMED, UNNAMED, Conversation, Conversations
 from foldline.history.describing import Details, MessageRow, Overview
-from foldline.history.records import Change
+from foldline.history.records import Change, Node, State
 from foldline.memory.users import Users
 from foldline.owners import Owners
 from foldline.settings import ADMIN, ANONYMOUS, KEY_OWNER_PREFIX, Settings
@@ -44,12 +44,12 @@ class Curator:
     def check_reachable(self, owner: str) -> None:
         """A slip, such as a key given as an owner's name, would put conversations where nobody can reach them."""
         teams = self._owners.teams
-        if owner not in teams and not _OWNER.fullmatch(owner):
-            known = (
-                f"one of the teams ({', '.join(teams)})" if teams else "a team (with --config, which lists the teams)"
-            )
+        if teams and owner not in (*teams, ADMIN):
+            raise SetupError(f"The new owner must be one of the teams ({', '.join(teams)}), as others get 401.")
+        if not teams and not _OWNER.fullmatch(owner):
             raise SetupError(
-                f"The new owner must be {known}, or an owner as `list` shows it. A key has an option of its own."
+                "The new owner must be a team (with --config, which lists the teams), or an owner as `list` shows it. "
+                "A key has an option of its own."
             )
 
     async def overviews(self, owner: str | None, limit: int | None) -> list[Overview]:
@@ -120,15 +120,36 @@ class Curator:
             await store.delete(target)  # A turn came in between.
         return True
 
-    async def copy_to(self, target: "Curator") -> tuple[int, int]:
-        """How many conversations were copied, those with no id too, and how many the target had already."""
-        listed = [key for space in (NAMED, UNNAMED) async for key, _ in self._conversations.listed(None, space=space)]
-        made = []
-        for key in reversed(dict.fromkeys(listed)):
+    async def copy_to(self, target: "Curator") -> int:
+        """How many conversations were copied, those with no id too."""
+        copied = 0
+        for key in reversed(await self._every_key()):
             await self._conversations.refresh(source := Conversation(key))
             if change := await self._conversations.as_change(source):
-                made.append(await target._create(Conversation(key), change))
-        return made.count(True), made.count(False)
+                copied += await target._take_copy(key, change)
+        return copied
+
+    async def missing_from(self, target: "Curator") -> list[Key]:
+        """The conversations whose latest turn `target` lacks."""
+        theirs, missing = await target._every_key(), []
+        for key, state in (await self._every_key()).items():
+            same = key in theirs and theirs[key].head == state.head
+            if not (same or (key in theirs and state.head in (await target._conversations.whole(key)).tree.nodes)):
+                missing.append(key)
+        return missing
+
+    async def _every_key(self) -> dict[Key, State]:
+        listed = partial(self._conversations.listed, None)
+        return {key: state for space in (NAMED, UNNAMED) async for key, state in listed(space=space)}
+
+    async def _take_copy(self, key: Key, change: Change) -> bool:
+        """An earlier copy is replaced, if nothing has been added to it here."""
+        if await self._create(present := Conversation(key), change):
+            return True
+        await self._conversations.load_whole(present)
+        tree, ids = present.tree, {entry.id for entry in change.entries if isinstance(entry, Node)}
+        is_earlier = tree.nodes.keys() < ids and await self._conversations.store.delete(key, tree.cursor)
+        return is_earlier and await self._create(Conversation(key), change)
 
     async def delete(self, ids: list[str] | None, owner: str | None) -> int:
         keys = await self.keys(ids, owner)

@@ -5,7 +5,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from foldline.context import excerpts
+from foldline.context import excerpts, standing
 from foldline.context.cuts import newest_step
 from foldline.context.masks import Masker
 from foldline.context.prompt import size_of
@@ -27,9 +27,9 @@ _JOINT_TOKENS = 3
 
 
 class CheckpointWriter:
-    def __init__(self, path: Path, pins: Set[int], edition: int, meter: Meter, dialect: Dialect) -> None:
+    def __init__(self, path: Path, pins: Set[int], edition: int, room: int, meter: Meter, dialect: Dialect) -> None:
         self._path, self._pins, self._edition, self._meter, self._dialect = path, pins, edition, meter, dialect
-        self._masker = Masker(meter, dialect)
+        self._room, self._masker = room, Masker(meter, dialect)
         self._masks: dict[int, Message] = {}
 
     def write(self, fold: Fold, mask_before: int) -> Checkpoint:
@@ -56,35 +56,37 @@ class CheckpointWriter:
             return replace(base, anchor=self._path.tip, covers=self._path.end, edits=edits, recalled_at=position)
         return replace(self._opened(fold, edits), recalled_at=position)
 
-    def squeeze(self, fold: Fold, room: int) -> Checkpoint | None:
-        """Fit `room` without folding more: give up the least useful text first. None if even that is not enough."""
-        step, standing = newest_step(self._path), fold.standing
+    def squeeze(self, fold: Fold) -> Checkpoint | None:
+        """Fit the room without folding more: give up the least useful text first. None if even that is not enough."""
+        step, room, blocks = newest_step(self._path), self._room, fold.standing
         checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
         while (over := size_of(self._path, checkpoint) - room) > 0 and (fold.standing or _preface(fold, False)):
             fold = self._trimmed(fold, over)
             checkpoint = self._clip(self.write(fold, step), step, room, ("tool",), _USEFUL_CLIP_TOKENS)
         checkpoint = self._clip(checkpoint, fold.at, room, ("tool", "assistant"), 0)
-        # Later checkpoints take the standing blocks from this one's fold, whether or not its opening has them.
-        checkpoint = replace(checkpoint, fold=replace(fold, standing=standing))
+        if blocks != fold.standing:  # Later checkpoints take them from this one's fold.
+            checkpoint = replace(checkpoint, fold=replace(fold, standing=blocks), lean_for=room)
         return checkpoint if size_of(self._path, checkpoint) <= room else None
 
     def _opened(self, fold: Fold, edits: dict[int, Message]) -> Checkpoint:
         path, opening, start = self._path, None, 0
+        blocks = standing.within(self._room, fold.standing, self._meter)
         if fold.at:
             in_loop = path[fold.at].role != "user"
             said = fold.request if in_loop else (edits.pop(fold.at, path[fold.at]),)
             pinned = [self._quoted(pin) for pin in fold.pinned if pin.message not in fold.request]
-            pinned[:0] = self._standing(fold, [*said, *(pin.message for pin in fold.pinned)])
+            pinned[:0] = self._standing(blocks, [*said, *(pin.message for pin in fold.pinned)])
             preface = _preface(fold, in_loop) or ("" if said and not pinned else _RESUME)
             raw = self._dialect.user_message(preface, [message.raw for message in said])
             raw = self._dialect.user_message("", [*pinned, raw]) if pinned else raw
             opening, start = self._meter.measure(self._dialect, raw), fold.at + (not in_loop)
-        return Checkpoint(path.tip, path.end, fold, opening, start, edits, edition=self._edition)
+        lean_for = self._room if len(blocks) < len(fold.standing) else 0
+        return Checkpoint(path.tip, path.end, fold, opening, start, edits, edition=self._edition, lean_for=lean_for)
 
-    def _standing(self, fold: Fold, shown: list[Message]) -> list[bytes]:
-        """As part of a user message, less the blocks that are in the prompt already."""
-        text = "\n".join(self._dialect.view(message.raw).text for message in shown) if fold.standing else ""
-        blocks = [block for block in fold.standing if block not in text]
+    def _standing(self, blocks: list[str], shown: list[Message]) -> list[bytes]:
+        """As part of a user message, less those that are in the prompt already."""
+        text = "\n".join(self._dialect.view(message.raw).text for message in shown) if blocks else ""
+        blocks = [block for block in blocks if block not in text]
         return [self._dialect.user_message("\n".join([_STANDING, *blocks]), [])] if blocks else []
 
     def _prefaced(self, text: str, tokens: int, message: Message) -> Message:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from foldline.context.tokens import Meter
+from foldline.wire.inserts import own_words
 from foldline.wire.message import View
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
@@ -16,7 +17,8 @@ def lines_of(view: View) -> Iterator[str]:
     """Each sentence behind its speaker. A tool's result gives only its first."""
     for call in view.calls:
         yield f"assistant called {call.name} {' '.join(call.arguments[:_LONGEST_CHARS].split())}"
-    for sentence in filter(str.strip, _SENTENCE_END.split(view.text[:2000] if view.role == "tool" else view.text)):
+    text = view.text[:2000] if view.role == "tool" else own_words(view.text) if view.role == "user" else view.text
+    for sentence in filter(str.strip, _SENTENCE_END.split(text)):
         yield f"{view.role}: {sentence.strip()[:_LONGEST_CHARS]}"
         if view.role == "tool":
             return

@@ -2,16 +2,15 @@
 
 from collections.abc import Set
 from functools import cached_property
-from itertools import takewhile
 
 from msgspec.structs import replace
 
 from foldline.context import excerpts, names
 from foldline.context.cuts import request_before
+from foldline.context.standing import blocks_of
 from foldline.context.tokens import Meter
 from foldline.history.path import Path
 from foldline.history.records import Fold, Pinned, Summary
-from foldline.wire import inserts
 from foldline.wire.dialect import Dialect
 from foldline.wire.message import Lasting
 
@@ -21,29 +20,13 @@ _OPENING_READ_TOKENS, _LATEST_READ_TOKENS = 50_000, 100_000
 class Folder:
     """Every fold that it makes reaches at least as far as `present`, which speaks for the messages before it."""
 
-    def __init__(
-        self, path: Path, present: Fold, pins: Set[int], standing_tokens: int, meter: Meter, dialect: Dialect
-    ) -> None:
-        self._path, self._present, self._pins, self._standing_tokens = path, present, pins, standing_tokens
+    def __init__(self, path: Path, present: Fold, pins: Set[int], meter: Meter, dialect: Dialect) -> None:
+        self._path, self._present, self._pins = path, present, pins
         self._meter, self._dialect = meter, dialect
 
     @cached_property
     def standing(self) -> tuple[str, ...]:
-        """An app's standing blocks, as many as their share holds: a project's rules first, then the shortest."""
-        if self._path.start:
-            blocks = list(self._present.standing)
-        else:
-            opening = (
-                node.message.raw for node in takewhile(lambda n: n.message.role != "assistant", self._path.nodes)
-            )
-            texts = (self._dialect.view(raw).text for raw in opening if inserts.may_hold_standing(raw))
-            blocks = list(dict.fromkeys(block for text in texts for block in inserts.standing_in(text)))
-        kept, left = set(), self._standing_tokens
-        for block in sorted(blocks, key=lambda block: (not inserts.is_project_rules(block), len(block))):
-            if (tokens := self._meter.count(block) + 1) <= left:
-                kept.add(block)
-                left -= tokens
-        return tuple(block for block in blocks if block in kept)
+        return blocks_of(self._path, self._present, self._dialect)
 
     def from_summary(self, summary: Summary, notes_tokens: int, names_tokens: int) -> Fold:
         notes = summary.text

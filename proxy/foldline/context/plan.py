@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from msgspec import Struct
 
+from foldline.context import standing
 from foldline.context.checkpoints import CheckpointWriter
 from foldline.context.cuts import cut_at_or_before, is_cut, newest_step, request_before
 from foldline.context.folds import Folder
@@ -23,7 +24,6 @@ from foldline.wire.dialect import Dialect
 # Shares of the room.
 _NOTES = 0.15
 _NAMES = 0.06
-_STANDING = 0.25
 _KEEP = 0.2  # What stays after the summary.
 _UNMASKED = 0.05  # Beside the newest step, which always is.
 _DEEP_ENOUGH = 0.88  # Masks alone will do if they bring the prompt down to this.
@@ -91,11 +91,11 @@ class Plan:
 
     @cached_property
     def writer(self) -> CheckpointWriter:
-        return CheckpointWriter(self.path, self.pins, self._state.edition, self.meter, self._dialect)
+        return CheckpointWriter(self.path, self.pins, self._state.edition, self.limits.room, self.meter, self._dialect)
 
     @cached_property
     def folder(self) -> Folder:
-        return Folder(self.path, self.fold, self.pins, int(self.limits.room * _STANDING), self.meter, self._dialect)
+        return Folder(self.path, self.fold, self.pins, self.meter, self._dialect)
 
     @cached_property
     def request_tokens(self) -> int:
@@ -124,7 +124,7 @@ class Plan:
         newest = self.path.tokens_from(self._step)
         hopeless = newest + self.request_tokens > room and size_of(self.path, checkpoint) - newest <= room / 2
         if fold.at >= self._last_cut or (hopeless and self._few_enough(fold.at) and self.path[self._step].calls):
-            return self.writer.squeeze(fold, room)
+            return self.writer.squeeze(fold)
         return None
 
     def with_summary(self, summaries: list[Summary], deepest: bool = False) -> Checkpoint | None:
@@ -141,7 +141,7 @@ class Plan:
             fold = self.folder.with_excerpts(fold, cut, self.limits.notes_tokens, self.limits.names_tokens)
             if self._fits(checkpoint := self.writer.write(fold, self._verbatim_from)):
                 return checkpoint
-        return self.writer.squeeze(fold, self.limits.room)
+        return self.writer.squeeze(fold)
 
     def with_addition(self, base: Checkpoint, request: int, recall: Recall) -> Checkpoint:
         """`base` for one turn, with recalled passages in front of the request at that position."""
@@ -244,7 +244,8 @@ class Plan:
     def _carried_size(self) -> int:
         """Of the names and an app's standing blocks."""
         uses_tools = self.fold.names or any(node.message.calls for node in self.path.nodes)
-        return (self.limits.names_tokens if uses_tools else 0) + sum(map(self.meter.count, self.folder.standing))
+        blocks = standing.within(self.limits.room, self.folder.standing, self.meter)
+        return (self.limits.names_tokens if uses_tools else 0) + sum(map(self.meter.count, blocks))
 
     def _pinned_before(self, cut: int) -> int:
         if not (self._state.pins or self.fold.pinned):
@@ -276,7 +277,9 @@ class Plan:
         return most is None or self.path.end - cut <= most or cut >= self._last_cut
 
     def _fits(self, checkpoint: Checkpoint) -> bool:
-        return size_of(self.path, checkpoint) <= self.limits.room and self._few_enough(checkpoint.fold.at)
+        room = self.limits.room
+        is_small_enough = size_of(self.path, checkpoint) <= room and self._few_enough(checkpoint.fold.at)
+        return is_small_enough and not standing.is_too_lean(checkpoint, room)
 
     def _usable(self, summaries: list[Summary]) -> list[Summary]:
         """Those that could open this prompt, shallowest first; of two on the same messages, the later."""

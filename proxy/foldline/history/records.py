@@ -90,6 +90,7 @@ class Checkpoint(_Record, frozen=True, tag=3):
     forced: bool = False  # Its owner asked for it, so nothing shallower is used, even if it fits.
     edition: int = 0  # The state's when it was made.
     recalled_at: int = -1  # The position of a request that it has put recalled passages in front of.
+    lean_for: int = 0  # The room that it was made for, if that did not hold all of its fold's standing blocks.
 
     @property
     def id(self) -> int:

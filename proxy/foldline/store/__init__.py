@@ -9,10 +9,16 @@ from foldline.errors import SetupError
 from foldline.settings import Settings
 from foldline.store.interface import Store
 
+_MEANT_FOR_REDIS = re.compile(r"(?i)rediss?(\+\w+)?:.*|[\w.-]+:\d+(/\d*)?")
+
 
 def store_at(url: str, must_exist: bool = False) -> Store:
     """The store that `url` names, not yet connected. Only the back end in use is imported."""
     scheme, separator, rest = url.partition("://")
+    if not separator and _MEANT_FOR_REDIS.fullmatch(url):
+        raise SetupError(
+            "store: this looks like a Redis address. Write it as redis://HOST:PORT/0, or a file as ./NAME."
+        )
     scheme = scheme.lower() if separator else "sqlite"
     if re.fullmatch(r"rediss?(\+sentinel|\+cluster)?", scheme):
         from foldline.store.redis import RedisStore

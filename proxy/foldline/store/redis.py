@@ -30,6 +30,11 @@ _REVIEWS_KEY = "foldline:reviews"  # Listed names, scored by when to see if thei
 _STEP_S = 5
 _BATCH_S = 1
 _IN_FLIGHT_MS = 60_000  # A name that is this fresh may be ahead of its first commit.
+_REMEDIES = {
+    "AuthenticationError": "It refused the user or password in `store`.",
+    "OutOfMemoryError": "It is full: raise its maxmemory, or delete conversations.",
+    "DB index is out of range": "It has no database of the number in `store`.",
+}
 
 
 def _digest(*parts: str) -> str:
@@ -211,9 +216,11 @@ class RedisStore:
                 return await command
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
             # The error's own text may quote a command, and so a message.
-            raise StoreError(
-                f"The Redis store is not available ({type(error).__name__}). Try again shortly."
-            ) from error
+            remedy = next(
+                (words for sign, words in _REMEDIES.items() if sign in f"{type(error).__name__} {error}"),
+                "Try again shortly.",
+            )
+            raise StoreError(f"The Redis store is not available ({type(error).__name__}). {remedy}") from error
 
     async def _ask_each(self, keys: list[Key], command: str, *values: str) -> list[Any]:
         pipeline = self._redis.pipeline(transaction=False)

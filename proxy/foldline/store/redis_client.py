@@ -1,6 +1,7 @@
 """Builds the redis-py client that a store URL names: standalone, Sentinel or Cluster, each with or without TLS."""
 
 import asyncio
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,6 +37,8 @@ def connect(url: str) -> Any:
         "socket_connect_timeout": 2,
     }
     try:
+        if kind != "sentinel" and not re.fullmatch(r"/?\d*/?", urlsplit(url).path):
+            raise SetupError("store: a Redis URL's path is the number of a database, as in redis://localhost:6379/0.")
         if kind == "sentinel":
             return _through_sentinel(transport, rest, options)
         if kind == "cluster":

@@ -11,6 +11,7 @@ from foldline.context.fitting import Fit, Fitter, Frame
 from foldline.context.plan import Plan
 from foldline.context.prompt import lay_out
 from foldline.context.recall.recaller import Recaller
+from foldline.context.standing import shown_by
 from foldline.context.tokens import PRIMER_TOKENS
 from foldline.history.conversations import Conversation
 from foldline.history.describing import Found
@@ -113,7 +114,6 @@ class Inspector:
         spans = sorted(recall.spans, key=lambda span: (span.position, span.start)) if recall else []
         said = functools.cache(lambda position: view(path[position].raw).said)
         request = tree.nodes[recall.anchor].position if recall else preface.position if preface else None
-        opening = view(checkpoint.opening.raw).text if checkpoint and checkpoint.opening and fold.standing else ""
         return Outline(
             corrected(fit.tokens, frame.correction),
             corrected(frame.overhead + path.tokens, frame.correction),
@@ -122,7 +122,7 @@ class Inspector:
             fold.at,
             [view(message).text for message in tree.instructions.messages],
             briefing.text if briefing else None,
-            "\n".join(block for block in fold.standing if block in opening) or None,
+            "\n".join(shown_by(checkpoint, frame.patron.dialect)) or None,
             [line_of(tree, path.node(pin.position), chars) for pin in fold.pinned],
             fold.notes or None,
             fold.summarised,

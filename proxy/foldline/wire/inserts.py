@@ -4,6 +4,8 @@ Claude Code and Codex send a project's rules and their environment that way, onc
 """
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 # A block that is never closed matches to the end, so that no search starts twice.
 _BLOCK = re.compile(
@@ -17,6 +19,12 @@ _RULES = re.compile(r"\A(?:# AGENTS|<user_instructions)|^Contents of .{1,1000}\.
 
 def own_words(text: str) -> str:
     return _BLOCK.sub(lambda block: "" if _is_closed(block) else block[0], text).strip() if "</" in text else text
+
+
+def stretches(text: str) -> Iterator[tuple[int, int]]:
+    """Where each block, and each run of the user's own words, starts and stops."""
+    edges = [edge for block in _BLOCK.finditer(text) if _is_closed(block) for edge in block.span()]
+    return ((start, stop) for start, stop in pairwise([0, *edges, len(text)]) if text[start:stop].strip())
 
 
 def may_hold_standing(raw: bytes) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from foldline.context import standing
 from foldline.context.cuts import newest_step, request_before
 from foldline.context.fitting import Addition, Frame
 from foldline.context.plan import Plan
@@ -52,6 +53,8 @@ def gather(frame: Frame, plan: Plan, base: Checkpoint, whole: Path, cues: Cues, 
         if frame.tree.last_signed_on(plan.path):
             cuts = {base.fold.at: cuts[base.fold.at]}
         cut, spans = choose(search, query, match, base, cuts, tokens)
+        if shown := "\n".join(standing.within(room, plan.folder.standing, plan.meter)):
+            spans = [span for span in spans if search.said(span.position)[span.start : span.stop] not in shown]
     return place(frame, plan, base, whole, request, cut, spans)
 
 

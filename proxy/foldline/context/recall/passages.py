@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from foldline.context.recall.terms import term_of, words_in
 from foldline.context.tokens import Meter
 from foldline.history.records import Node, Span
+from foldline.wire.inserts import stretches
 
 LABEL_TOKENS = 5  # Around each passage.
 FRAME_TOKENS = 50  # Around them all.
@@ -21,15 +22,16 @@ _CORRECTED = "[End of recalled passages. The summary has since been corrected: w
 
 
 def split(text: str, role: str) -> Iterator[tuple[int, int]]:
-    """What someone said stays whole unless it is long; a tool's result comes in pieces."""
-    start, whole = 0, role != "tool" and len(text) <= _WHOLE_CHARS
-    while start < len(text):
-        stop = len(text)
-        if not whole and stop - start > _PIECE_CHARS * 1.2:
-            least, most = start + _PIECE_CHARS // 2, start + _PIECE_CHARS
-            stop = next((at + len(mark) for mark in _BREAKS if (at := text.rfind(mark, least, most)) >= 0), most)
-        yield start, stop
-        start = stop
+    """What someone said stays whole unless it is long, and apart from an app's blocks. A result comes in pieces."""
+    for start, end in stretches(text) if role == "user" and "</" in text else [(0, len(text))]:
+        whole = role != "tool" and end - start <= _WHOLE_CHARS
+        while start < end:
+            stop = end
+            if not whole and stop - start > _PIECE_CHARS * 1.2:
+                least, most = start + _PIECE_CHARS // 2, start + _PIECE_CHARS
+                stop = next((at + len(mark) for mark in _BREAKS if (at := text.rfind(mark, least, most)) >= 0), most)
+            yield start, stop
+            start = stop
 
 
 def narrowed(span: Span, text: str, weights: Callable[[Set[str]], float], chars: int) -> Span:
