@@ -15,6 +15,7 @@ from tests.support.model import Model, error, held
 from tests.support.strictness import text_of
 from tests.support.talk import Client, assistant, calls, result, user, words
 
+RULES = f"# AGENTS.md instructions for /repo\n<INSTRUCTIONS>{words(180)}</INSTRUCTIONS>\n"
 SIZES = st.sampled_from([1, 10, 40, 40, 120, 120, 300, 700, 3000])
 STEPS = st.fixed_dictionaries(
     {
@@ -37,14 +38,15 @@ STEPS = st.fixed_dictionaries(
     st.sampled_from([600, 1200, 2500]),
     st.sampled_from([0, 0, 0.3, 1]),
     st.sampled_from([None, None, 9]),
+    st.sampled_from(["", RULES]),
 )
 def test_prompts_fit_and_are_valid_and_the_history_is_whole(
-    tmp_path_factory, api, steps, resend, budget, failing, most
+    tmp_path_factory, api, steps, resend, budget, failing, most, rules
 ):
-    asyncio.run(play(tmp_path_factory.mktemp("property"), APIS[api], steps, resend, budget, failing, most))
+    asyncio.run(play(tmp_path_factory.mktemp("property"), APIS[api], steps, resend, budget, failing, most, rules))
 
 
-async def play(folder, api, steps, resend, budget, failing, most):
+async def play(folder, api, steps, resend, budget, failing, most, rules):
     chance = random.Random(0)
 
     def summarise(call):
@@ -70,7 +72,7 @@ async def play(folder, api, steps, resend, budget, failing, most):
             if event == "edit" and resend and starts[1:]:
                 before, new = history[: chance.choice(starts[1:])], None
             asking = f"What did I say about the red river in turn {number // 2}?" * (event == "ask")
-            new = new or [user(asking or f"Turn {number}: {words(step['size'], number)}")]
+            new = new or [user(rules * (not before) + (asking or f"Turn {number}: {words(step['size'], number)}"))]
             sizes = step["reply"] if isinstance(step["reply"], list) else []
             ids = [f"call_{number}_{at}" for at in range(len(sizes))]
             reply = calls(*ids) if ids else assistant(f"Reply {number}: {words(step['reply'], -number)}")
