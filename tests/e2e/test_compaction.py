@@ -239,7 +239,7 @@ async def test_the_summary_is_prepared_early_and_used_late(serve, model):
     model.summarise = held(gate := asyncio.Event(), "Prepared notes.")
     while not model.summaries:
         await converse(proxy, history, 1, resend=True, first=len(history))
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.1)
     assert (await converse(proxy, history, 2, resend=True, first=100))["Compaction"] == "none"
     gate.set()
     await until(lambda: summaries_of(proxy))

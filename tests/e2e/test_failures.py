@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from itertools import takewhile
 
 import pytest
 
@@ -123,8 +124,12 @@ async def test_a_warm_turn_makes_two_round_trips_and_a_cold_one_reads_from_the_c
     history.append((await warm.say(*history)).message)
     for _ in range(2):
         await turn(warm)
+    with redis_server.client.monitor() as monitor:
+        await turn(warm)
+        redis_server.client.echo("end")
+        heard = takewhile(lambda line: line["command"] != "ECHO end", monitor.listen())
+        sent = [line["command"] for line in heard if line["client_type"] != "lua"]
+    assert sum(":log" in command for command in sent) == 2  # The ledger and the listing are written on timers.
     redis_server.client.config_resetstat()
-    await turn(warm)
-    assert redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
     await turn(await serve(store=redis_server.url, budget=20_000))
     assert redis_server.client.info("stats")["total_net_output_bytes"] < len(json.dumps(history)) / 10
