@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from foldline.agents.board import Board
 from foldline.agents.records import HELD_MS, Approval, Decision, Task
 from foldline.errors import CallerError, RateError, StoreError, no_such
 from foldline.history.describing import moment
-from foldline.store.interface import Key, now_ms
+from foldline.store.interface import Cursor, Key, Outcome, Store, Write, now_ms
 from foldline.store.table import Edit, Table, Tables
 from foldline.tasks import Background
 from foldline.wire.jsontext import JsonError, loads
@@ -55,6 +55,16 @@ class Docket(Table[Approval]):
 
     space = "approvals"
     decoder = msgspec.msgpack.Decoder(Edit[Approval])
+
+
+def held_replies(owner: str, approvals: Iterable[Approval]) -> set[Key]:
+    return {Key(HELD_SPACE, owner, approval.held) for approval in approvals if approval.held}
+
+
+async def hold(store: Store, key: Key, reply: bytes) -> Cursor:
+    """The cursor is blank if its twin is held there already."""
+    write = Write([reply], b"", ttl_ms=HELD_MS, listed=False)
+    return Cursor(1, write.stamp) if await store.commit(key, Cursor(), write) is Outcome.DONE else Cursor()
 
 
 def status_of(approval: Approval) -> Status:
@@ -190,8 +200,8 @@ class Approvals:
 
     async def erase_user(self, owner: str, user: str) -> None:
         docket = await self._tables.fresh(Docket, owner)
-        for held in {row.held for row in docket.rows.values() if row.user == user and row.held}:
-            await self._tables.store.delete(Key(HELD_SPACE, owner, held))
+        for key in held_replies(owner, (row for row in docket.rows.values() if row.user == user)):
+            await self._tables.store.delete(key)
         await docket.scrub(lambda row: row.user == user)
 
 

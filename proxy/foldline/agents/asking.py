@@ -7,9 +7,10 @@ from msgspec import Meta, Struct
 
 from foldline.agents.approvals import ApprovalRow, Approvals, row_of
 from foldline.agents.calling import Actor, AgentId, Arguments, Name, Tool, Words
-from foldline.agents.records import Approval, new_id
+from foldline.agents.records import Approval
 from foldline.errors import no_such
 from foldline.store.interface import now_ms
+from foldline.store.table import new_id
 
 Wait = Annotated[float, Meta(ge=0, le=300, description="How long to wait for the decision.")]
 

@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from foldline.errors import CallerError, malformed
+from foldline.memory.users import Name as Name
 from foldline.owners import Scope
 from foldline.upstream.calls import Sender
 from foldline.values import wildcard
 from foldline.wire.jsontext import in_words
 
-Name = Annotated[str, Meta(pattern=r"\S", max_length=256)]
 AgentId = Annotated[Name, Meta(description="A name for the agent, the same in all its calls.")]
 Words = Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
 Offset = Annotated[int, Meta(ge=0, le=10**12)]

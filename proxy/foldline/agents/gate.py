@@ -13,12 +13,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from foldline.agents.approvals import HELD_SPACE, Approvals, status_of
+from foldline.agents.approvals import HELD_SPACE, Approvals, hold, status_of
 from foldline.agents.declining import Decliner
-from foldline.agents.records import HELD_MS, Approval, HeldReply, new_id
+from foldline.agents.records import Approval, HeldReply
 from foldline.errors import PendingError, RequestError, StoreError, TakenError, UpstreamError
 from foldline.settings import ApprovalsSettings
-from foldline.store.interface import Cursor, Key, Outcome, Store, Write, now_ms
+from foldline.store.interface import Cursor, Key, Store, now_ms
+from foldline.store.table import new_id
 from foldline.turn.charging import Cashier
 from foldline.turn.forwarding import Forwarder
 from foldline.turn.turn import Turn
@@ -151,9 +152,7 @@ class ApprovalGate:
         case.approval_ids = tuple(approval.id for approval in approvals)
         await self._approvals.open(ask.owner, approvals)
         held = msgspec.msgpack.encode(HeldReply(case.approval_ids, reply.envelope, tuple(reply.messages)))
-        write = Write([held], b"", ttl_ms=HELD_MS, listed=False)
-        if await self._store.commit(case.key, Cursor(), write) is Outcome.DONE:  # Else its twin is held there.
-            case.cursor = Cursor(1, write.stamp)
+        case.cursor = await hold(self._store, case.key, held)
         for approval in approvals:
             self._approvals.announce(ask.owner, approval)
 
@@ -193,12 +192,11 @@ class _Stream:
 
 def _key_of(turn: Turn) -> Key:
     """The same for the same request at the same point, whether or not it streams."""
-    ask, skipped = turn.ask, (turn.ask.request.history_field, "stream", "stream_options")
+    ask = turn.ask
     named = None if ask.minted or ask.unnamed else ask.conversation_id
     digest = hashlib.sha256(dumps((ask.dialect.name, named, ask.user, turn.reading.path.tip.hex())))
-    for name, text in sorted(ask.request.fields.items(), key=itemgetter(0)):
-        if name not in skipped:
-            digest.update(b"%b%b" % (dumps(name), text))
+    for name, text in sorted(ask.request.options.items(), key=itemgetter(0)):
+        digest.update(b"%b%b" % (dumps(name), text))
     digest.update(b"".join(ask.request.instructions))
     return Key(HELD_SPACE, ask.owner, digest.hexdigest())
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from foldline.agents.calling import Actor, AgentId, Arguments, Limit, Name, Tool, Words
 from foldline.agents.handing import Hander
-from foldline.agents.records import Letter, new_id
+from foldline.agents.records import Letter
 from foldline.errors import RateError
 from foldline.history.describing import moment
 from foldline.store.interface import now_ms
-from foldline.store.table import Edit, Table, Tables
+from foldline.store.table import Edit, Table, Tables, new_id
 
 _KEPT = 1000
 

@@ -1,15 +1,10 @@
 """The stored format of tasks, mail, approvals and the replies that wait for one."""
 
-import os
 from typing import Literal
 
 from msgspec import Struct
 
 HELD_MS = 7 * 86_400_000
-
-
-def new_id(kind: str) -> str:
-    return f"{kind}_{os.urandom(8).hex()}"
 
 
 class _Record(Struct, frozen=True, array_like=True, gc=False):

@@ -9,11 +9,11 @@ from msgspec import Meta, Struct
 from foldline.agents.approvals import Approvals, approval_id_of
 from foldline.agents.board import Board, is_held, is_open
 from foldline.agents.calling import Actor, AgentId, Arguments, Limit, Name, Offset, Tool, Words
-from foldline.agents.records import Task, new_id
+from foldline.agents.records import Task
 from foldline.errors import malformed
 from foldline.history.describing import moment
 from foldline.store.interface import now_ms
-from foldline.store.table import Tables
+from foldline.store.table import Tables, new_id
 from foldline.wire.content import as_text
 
 Status = Literal["pending", "in_progress", "complete", "failed", "blocked"]

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Set
 from itertools import zip_longest
 from typing import Any
 
-from foldline.agents.approvals import HELD_SPACE, Docket
+from foldline.agents.approvals import Docket, held_replies, hold
 from foldline.agents.board import Board
 from foldline.agents.mail import Mailbox
-from foldline.agents.records import HELD_MS, Approval, Letter
+from foldline.agents.records import Approval, Letter
 from foldline.memory.records import Facts, Remarks
-from foldline.spend.keys import KEYS_SPACE, MOST_LISTED
+from foldline.spend.keys import copy_keys
 from foldline.spend.postings import new_id
 from foldline.store.counters import Counters, Tally
-from foldline.store.interface import Cursor, Key, Outcome, Store, Write
+from foldline.store.interface import Cursor, Key, Store
 from foldline.store.table import Edit, Table, Tables
 
 _MOVED: dict[str, type[Table[Any]]] = {
@@ -48,8 +48,7 @@ async def copy_rest(source: Tables, target: Tables) -> Counter[str]:
         for key in [key async for key, _ in source.listed(kind, None)][::-1]:
             ours, theirs = [await tables.fresh(kind, key.owner, key.name) for tables in (source, target)]
             copied[label] += await _copy_rows(source.store, target.store, ours, theirs)
-    for key, state in reversed(await source.store.rows(KEYS_SPACE, None, 0, MOST_LISTED)):
-        copied["keys"] += await target.store.commit(key, Cursor(), Write([b""], state)) is Outcome.DONE
+    copied["keys"] = await copy_keys(source.store, target.store)
     copied["spend counters"] = await _copy_counters(source.store.counters, target.store.counters)
     return copied
 
@@ -59,7 +58,7 @@ async def _move_rows(store: Store, source: Table[Any], target: Table[Any], rows:
     for key in _held_replies(source.key.owner, rows.values()):
         page = await store.open(key, Cursor())
         if page.entries and await store.delete(key, page.cursor):
-            await _hold(store, key._replace(owner=target.key.owner), page.entries)
+            await hold(store, key._replace(owner=target.key.owner), page.entries[0])
     await target.change(lambda: Edit(list(rows.values())))
     await source.scrub(lambda row: row == rows.get(row.id))
 
@@ -68,7 +67,7 @@ async def _copy_rows(source: Store, target: Store, ours: Table[Any], theirs: Tab
     rows = [row for row in ours.rows.values() if row.id not in theirs.rows]
     for key in _held_replies(ours.key.owner, rows):
         if entries := (await source.open(key, Cursor())).entries:
-            await _hold(target, key, entries)
+            await hold(target, key, entries[0])
     await theirs.change(lambda: Edit(rows) if rows else None)
     return len(rows)
 
@@ -78,11 +77,7 @@ def _conversation_of(row: object) -> str | None:
 
 
 def _held_replies(owner: str, rows: Iterable[object]) -> set[Key]:
-    return {Key(HELD_SPACE, owner, row.held) for row in rows if isinstance(row, Approval) and row.held}
-
-
-async def _hold(store: Store, key: Key, entries: list[bytes]) -> None:
-    await store.commit(key, Cursor(), Write(entries, b"", ttl_ms=HELD_MS, listed=False))
+    return held_replies(owner, (row for row in rows if isinstance(row, Approval)))
 
 
 async def _copy_counters(source: Counters, target: Counters) -> int:

@@ -23,8 +23,6 @@ def window_budget(window: Window, reply_limit: int | None) -> int:
 
 def corrected(tokens: int, correction: Correction) -> int:
     """What the upstream will count for a prompt that we count as `tokens`."""
-    if not correction.reported:
-        return tokens
     ratio, extra = _terms(correction)
     return math.ceil(tokens * ratio) + extra
 

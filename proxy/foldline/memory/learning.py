@@ -10,10 +10,10 @@ from foldline.context.tokens import Meter
 from foldline.history.describing import moment
 from foldline.memory import briefs
 from foldline.memory.briefs import Verdict
-from foldline.memory.records import MOST_FACTS, Fact, Facts, Remark, new_id
+from foldline.memory.records import MOST_FACTS, Fact, Facts, Remark
 from foldline.memory.searching import Searcher
 from foldline.memory.secrets import holds_secret
-from foldline.store.table import Edit
+from foldline.store.table import Edit, new_id
 from foldline.wire.dialect import Prompt
 from foldline.wire.jsontext import dumps
 
@@ -35,7 +35,7 @@ class Learner:
             terms = _terms(text)
             shared, at = max((len(terms & words), at) for at, words in enumerate(said))
             if shared and len(text) <= _LONGEST_CHARS and not holds_secret(text):
-                found.append(Fact(new_id(), text, batch[at].namespace, batch[at].at_ms, batch[at].source))
+                found.append(Fact(new_id("fact"), text, batch[at].namespace, batch[at].at_ms, batch[at].source))
         return sorted(found, key=lambda fact: fact.updated_ms)
 
     async def consolidate(self, patron: Patron, facts: Facts, epoch: bytes, new: Fact) -> None:

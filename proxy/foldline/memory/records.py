@@ -1,7 +1,6 @@
 """The stored format of a user's facts, and of the messages that wait to be read for more."""
 
 import asyncio
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -46,10 +45,6 @@ class Remark(Struct, frozen=True, array_like=True, gc=False):
     model: str
     api: str
     needs_key: bool
-
-
-def new_id() -> str:
-    return f"fact_{os.urandom(8).hex()}"
 
 
 def gist(namespace: str, text: str) -> str:

@@ -20,11 +20,10 @@ from foldline.memory.records import (
     Remarks,
     Source,
     gist,
-    new_id,
 )
 from foldline.settings import Settings
 from foldline.store.interface import Key, now_ms
-from foldline.store.table import Edit, Tables, for_rows
+from foldline.store.table import Edit, Tables, for_rows, new_id
 from foldline.wire.jsontext import JsonError, in_words, loads
 
 Text = Annotated[str, Meta(pattern=r"\S", max_length=MOST_CHARS)]
@@ -98,7 +97,7 @@ class Users:
             for line in lines:
                 at, space = line.updated_at, (namespace or line.namespace or DEFAULT_NAMESPACE).strip()
                 at_ms = min(round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000), now_ms()) if at else now_ms()
-                fact = facts.twin_of(space, line.text) or Fact(new_id(), line.text, space, 0, line.source)
+                fact = facts.twin_of(space, line.text) or Fact(new_id("fact"), line.text, space, 0, line.source)
                 added[gist(space, line.text)] = replace(fact, updated_ms=max(at_ms, fact.updated_ms))
             if len(facts.rows) + sum(fact.id not in facts.rows for fact in added.values()) > MOST_FACTS:
                 raise CallerError(f"A user may have {MOST_FACTS:,} facts. Delete some first.", code="too_many")

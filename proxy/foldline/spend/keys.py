@@ -11,11 +11,11 @@ from msgspec.structs import astuple
 
 from foldline.errors import CallerError, StoreError, malformed
 from foldline.owners import KEY_ID_CHARS, Holder, Owners, Scope, hashed, label_of
-from foldline.store.interface import Cursor, Key, Store, Write
+from foldline.store.interface import Cursor, Key, Outcome, Store, Write
 
-KEYS_SPACE, MOST_LISTED = "keys", 1_000_000
+MOST_LISTED = 1_000_000
 
-_PREFIX = "fl-team-"
+_SPACE, _PREFIX = "keys", "fl-team-"
 _TRUSTED_S = 1
 
 
@@ -73,12 +73,12 @@ class Keyring:
             )
         key = _PREFIX + secrets.token_urlsafe(32)
         stored = _Stored(hashed(key), name, datetime.now(UTC), scope)
-        place = Key(KEYS_SPACE, team, stored.hash[:KEY_ID_CHARS])
-        await self._store.commit(place, Cursor(), Write([b""], msgspec.msgpack.encode(stored)))
+        place = Key(_SPACE, team, stored.hash[:KEY_ID_CHARS])
+        await _put(self._store, place, msgspec.msgpack.encode(stored))
         return NewKey(place.name, team, name, stored.created_at, scope.tools, scope.write, scope.approve, key)
 
     async def listed(self, team: str | None, offset: int, limit: int) -> list[KeyRow]:
-        rows = [(key, _decode(state)) for key, state in await self._store.rows(KEYS_SPACE, team, offset, limit)]
+        rows = [(key, _decode(state)) for key, state in await self._store.rows(_SPACE, team, offset, limit)]
         return [
             KeyRow(key.name, key.owner, stored.name, stored.created_at, *astuple(stored.scope)) for key, stored in rows
         ]
@@ -86,21 +86,30 @@ class Keyring:
     async def revoke(self, key_id: str) -> None:
         """`key_id` may be the key itself, as when one has leaked."""
         key_id = hashed(key_id)[:KEY_ID_CHARS] if key_id.startswith(_PREFIX) else key_id
-        teams = await self._store.owners(KEYS_SPACE, key_id)
+        teams = await self._store.owners(_SPACE, key_id)
         if not teams:
             raise CallerError(
                 "There is no such key. One in the settings is removed there.", code="not_found", status=404
             )
-        await self._store.delete(Key(KEYS_SPACE, teams[0], key_id))
+        await self._store.delete(Key(_SPACE, teams[0], key_id))
         for digest in [digest for digest in self._known if digest.startswith(key_id)]:
             del self._known[digest]
 
     async def _look_up(self, digest: str) -> Holder | None:
-        for team in await self._store.owners(KEYS_SPACE, digest[:KEY_ID_CHARS]):
-            state = (await self._store.open(Key(KEYS_SPACE, team, digest[:KEY_ID_CHARS]), Cursor())).state
+        for team in await self._store.owners(_SPACE, digest[:KEY_ID_CHARS]):
+            state = (await self._store.open(Key(_SPACE, team, digest[:KEY_ID_CHARS]), Cursor())).state
             if state and (stored := _decode(state)).hash == digest:
                 return Holder(team, label_of(stored.name, digest), stored.scope)
         return None
+
+
+async def copy_keys(source: Store, target: Store) -> int:
+    """How many the target lacked."""
+    return sum([await _put(target, *row) for row in reversed(await source.rows(_SPACE, None, 0, MOST_LISTED))])
+
+
+async def _put(store: Store, place: Key, stored: bytes) -> bool:
+    return await store.commit(place, Cursor(), Write([b""], stored)) is Outcome.DONE
 
 
 _decode = msgspec.msgpack.Decoder(_Stored).decode

@@ -33,6 +33,10 @@ R = TypeVar("R", bound=_Identified)
 V = TypeVar("V")
 
 
+def new_id(kind: str) -> str:
+    return f"{kind}_{os.urandom(8).hex()}"
+
+
 class Edit(Struct, Generic[R], frozen=True, array_like=True):
     puts: Sequence[R] = ()
     drops: Sequence[str] = ()

@@ -149,9 +149,8 @@ class Loader:
             turn.conversation = Conversation(turn.conversation.key)
 
     async def _recognise_retry(self, turn: Turn) -> None:
-        ask, fields = turn.ask, turn.ask.request.fields
-        skipped = (ask.request.history_field, "stream", "stream_options")
-        settings = b"".join([name.encode() + text for name, text in fields.items() if name not in skipped])
+        ask = turn.ask
+        settings = b"".join([name.encode() + text for name, text in ask.request.options.items()])
         turn.request_digest = digest_of(
             [xxh3_64_intdigest(b"".join([settings, *ask.request.instructions])), *turn.digests]
         )

@@ -39,8 +39,11 @@ class Caller(Struct, frozen=True):
         if not self.scope.write:
             raise CallerError("This key may only read.", code="permission_denied", status=403)
 
+    def may_list(self, on_loopback: bool) -> bool:
+        return on_loopback or self.team is not None or self.is_admin
+
     def check_may_list(self, on_loopback: bool) -> None:
-        if not (on_loopback or self.team or self.is_admin):
+        if not self.may_list(on_loopback):
             message = "Off loopback, this needs a team key or the admin key: a model server may accept any key."
             raise CallerError(message, code="permission_denied", status=403)
 

@@ -81,7 +81,7 @@ class ConsoleApi:
         """Get who this key is, and what it may do."""
         caller, settings = call.caller, self._settings
         teams = [name for name in self._owners.teams if caller.is_admin or name == caller.owner]
-        lists = caller.is_admin or bool(caller.team) or is_loopback(settings.host)
+        lists = caller.may_list(is_loopback(settings.host))
         facts = any(map(settings.keeps_facts, (caller.owner, *teams)))
         return Me(
             caller.owner,

@@ -42,6 +42,12 @@ class Request(Struct, frozen=True):
     stated_limit: int | None = None  # The larger, where an API has two fields for it.
 
     @property
+    def options(self) -> dict[str, Json]:
+        """The fields that, with its messages, make two requests the same, whether or not they stream."""
+        skipped = (self.history_field, "stream", "stream_options")
+        return {name: text for name, text in self.fields.items() if name not in skipped}
+
+    @property
     def longest_reply(self) -> int | None:
         return self.stated_limit or self.reply_limit
 

@@ -92,7 +92,7 @@ export async function conversation({ params, me, redraw, onShown, signal }) {
     get(`${path}/turns`, scope),
   ]);
 
-  // A long import that has taken no turn needs a second or two to be fitted. Its history need not wait.
+  // A long import that has taken no turn takes a while to be fitted. Its history need not wait.
   const working = new Error("Working out the prompt…");
   const outline = await Promise.race([outlining, new Promise((resolve) => setTimeout(resolve, PATIENCE_MS, working))]);
   if (outline === working) {

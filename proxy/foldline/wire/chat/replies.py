@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from foldline.errors import RequestError
 from foldline.wire import bodies, content, sse
 from foldline.wire.dialect import Reply, Request, Usage
 from foldline.wire.jsontext import JsonError, dumps, loads
 from foldline.wire.meaning import is_json
+
+
+class Piece(Struct, frozen=True):
+    """A chunk's one choice."""
+
+    index: int
+    delta: dict[str, Any]
+    finish_reason: str | None = None
 
 
 def read_reply(body: bytes, prefill: bytes | None = None) -> Reply | None:
@@ -46,19 +56,22 @@ def replay(request: Request, envelope: bytes, messages: Sequence[bytes]) -> byte
         choice["message"] = choice.get("message") or loads(messages[0])
     if not request.stream:
         return dumps(completion)
-    usage = completion.pop("usage", None)
-    chunk = {**completion, "object": "chat.completion.chunk"}
-    chunks = []
+    pieces: list[Piece] = []
     for position, choice in enumerate(completion["choices"]):
         delta, index = choice["message"], choice.get("index", position)
         calls = [{**call, "index": number} for number, call in enumerate(delta.pop("tool_calls", None) or ())]
         called = {"tool_calls": calls} if calls else {}
-        for piece in (delta, called) if calls and delta.get("content") else (delta | called,):  # Text comes first.
-            chunks.append({**chunk, "choices": [{"index": index, "delta": piece, "finish_reason": None}]})
-        ending = choice.get("finish_reason") or "stop"
-        chunks.append({**chunk, "choices": [{"index": index, "delta": {}, "finish_reason": ending}]})
-    if usage and request.wants_usage:
-        chunks.append({**chunk, "choices": [], "usage": usage})
+        deltas = (delta, called) if calls and delta.get("content") else (delta | called,)  # Text comes first.
+        pieces += [*(Piece(index, each) for each in deltas), Piece(index, {}, choice.get("finish_reason") or "stop")]
+    return as_stream(request, completion, pieces)
+
+
+def as_stream(request: Request, completion: dict[str, Any], pieces: list[Piece]) -> bytes:
+    """A chunk for each piece, then the usage if it was asked for, and the end."""
+    chunk = {name: value for name, value in completion.items() if name != "usage"} | {"object": "chat.completion.chunk"}
+    chunks = [{**chunk, "choices": [piece]} for piece in pieces]
+    if completion.get("usage") and request.wants_usage:
+        chunks.append({**chunk, "choices": [], "usage": completion["usage"]})
     return b"".join(map(sse.event, [*map(dumps, chunks), b"[DONE]"]))
 
 

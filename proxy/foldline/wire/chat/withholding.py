@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from foldline.wire import content, sse
+from foldline.wire import content
 from foldline.wire.chat.messages import calls_of
+from foldline.wire.chat.replies import Piece, as_stream
 from foldline.wire.dialect import Held, Request
-from foldline.wire.jsontext import Json, dumps
+from foldline.wire.jsontext import Json
 from foldline.wire.message import Call
 
 _CALL_FIELDS = ("tool_calls", "function_call")
@@ -35,20 +36,16 @@ def without_calls(served: dict[str, Any], text: str) -> dict[str, Any]:
 
 
 def ending(request: Request, served: dict[str, Any], text: str, held: Held) -> bytes:
-    chunk = {name: value for name, value in served.items() if name != "usage"} | {"object": "chat.completion.chunk"}
     later = [choice for event in held.events for choice in content.parts(event.get("choices"))]
-    chunks = []
+    pieces = []
     for choice in served["choices"]:
         index, message = choice["index"], choice["message"]
         deltas = [each.get("delta") or {} for each in later if (each.get("index") or 0) == index]
         said = "".join([delta["content"] for delta in deltas if isinstance(delta.get("content"), str)])
         role = {"role": "assistant"} if any(delta.get("role") for delta in deltas) else {}
         said += _after(message) + text if calls_of(message) else ""
-        for delta, finish in (({**role, "content": said}, None), ({}, "stop")):
-            chunks.append({**chunk, "choices": [{"index": index, "delta": delta, "finish_reason": finish}]})
-    if served.get("usage") and request.wants_usage:
-        chunks.append({**chunk, "choices": [], "usage": served["usage"]})
-    return b"".join(map(sse.event, [*map(dumps, chunks), b"[DONE]"]))
+        pieces += [Piece(index, {**role, "content": said}), Piece(index, {}, "stop")]
+    return as_stream(request, served, pieces)
 
 
 def _after(message: dict[str, Any]) -> str:
